@@ -1,0 +1,24 @@
+"""Object detection on any OpenCL device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from detect import ops
+    from detect.detections import Detections
+    from detect.detector import Detector
+    from detect.errors import DetectError
+
+__version__ = "0.1.0"
+__all__ = ["DetectError", "Detections", "Detector", "ops"]
+
+_HOMES = {"DetectError": "errors", "Detections": "detections", "Detector": "detector"}
+
+
+def __getattr__(name: str) -> object:
+    # Imported on demand, so that `detect --help` is quick and works without OpenCL.
+    if name == "ops":
+        return import_module("detect.ops")
+    if name in _HOMES:
+        return getattr(import_module(f"detect.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'detect' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Options and printing, one file per command."""

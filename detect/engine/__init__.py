@@ -1,0 +1,1 @@
+"""Runs a graph on an OpenCL device. The only package that calls pyopencl."""

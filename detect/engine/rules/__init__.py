@@ -1,0 +1,1 @@
+"""Launch rules: how each op becomes kernel launches."""

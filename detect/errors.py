@@ -1,0 +1,21 @@
+"""Errors whose message is written for the user."""
+
+
+class DetectError(Exception):
+    """Base of every error that detect raises on purpose."""
+
+
+class ModelError(DetectError):
+    """A model, or a setting for it, cannot be used."""
+
+
+class DeviceError(DetectError):
+    """OpenCL is missing, or the device cannot do the work."""
+
+
+class DeviceMemoryError(DeviceError):
+    """The work does not fit in the device's memory."""
+
+
+class InputError(DetectError, ValueError):
+    """A photo, video, array or argument cannot be used."""

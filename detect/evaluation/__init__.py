@@ -1,0 +1,1 @@
+"""Scores a detector on a labelled data set."""

@@ -1,0 +1,1 @@
+"""Networks as lists of ops, and passes over them. No OpenCL."""

@@ -1,0 +1,98 @@
+"""Ops that treat each value, or each run along one axis, on its own."""
+
+from dataclasses import dataclass
+from itertools import zip_longest
+from math import inf
+from typing import Literal
+
+from detect.arrays import Floats
+from detect.graph.op import Op, Shape, axis_of, feature_map, require, show
+
+Curve = Literal["ramp", "sigmoid", "silu", "mish", "tanh", "exp", "hard_sigmoid", "hard_swish"]
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A function of one value.
+
+    `ramp` multiplies negative values by `slope` and then clamps to [low, high], which covers linear,
+    ReLU, leaky ReLU and clip. `hard_sigmoid` is slope·x + 0.5 clamped to [0, 1]; `hard_swish` is x
+    times that.
+    """
+
+    curve: Curve = "ramp"
+    slope: float = 1.0
+    low: float = -inf
+    high: float = inf
+
+    @property
+    def name(self) -> str:
+        if self.curve != "ramp":
+            return self.curve
+        if self.slope != 1:
+            return "leaky"
+        return {LINEAR: "linear", RELU: "relu"}.get(self, "clip")
+
+
+LINEAR = Activation()
+RELU = Activation(low=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Activate(Op):
+    activation: Activation
+
+    @property
+    def kind(self) -> str:
+        return self.activation.name
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Op):
+    """x·scale + shift per channel of a feature map: what batch norm comes to at inference."""
+
+    scale: Floats
+    shift: Floats
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels = feature_map(inputs[0])[1]
+        require(
+            self.scale.shape == self.shift.shape == (channels,),
+            f"has weights for {self.scale.size} channels, but its input has {channels}",
+        )
+        return inputs[0]
+
+
+Function = Literal["add", "sub", "mul", "div", "max", "min", "pow"]
+
+
+@dataclass(frozen=True, eq=False)
+class Binary(Op):
+    """A function of two tensors, broadcast as in NumPy."""
+
+    function: Function
+    activation: Activation = LINEAR
+
+    @property
+    def kind(self) -> str:
+        return self.function
+
+    def shape(self, *inputs: Shape) -> Shape:
+        left, right = inputs
+        pairs = list(zip_longest(left[::-1], right[::-1], fillvalue=1))
+        require(
+            all(a == b or 1 in (a, b) for a, b in pairs), f"cannot combine {show(left)} with {show(right)}"
+        )
+        return tuple(max(pair) for pair in reversed(pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Op):
+    axis: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        axis_of(inputs[0], self.axis)
+        return inputs[0]

@@ -1,0 +1,61 @@
+"""How a photo becomes a network's input."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from detect.graph.op import Pair
+
+IMAGE = "image"
+"""The graph input that takes the resized photos."""
+IMAGE_INFO = "im_info"
+"""An optional (batch, 5) input: the image's height and width, its zoom, and both sizes before zooming."""
+
+Fit = Literal["stretch", "letterbox", "letterbox_rounded", "zoom"]
+
+
+class Placement(NamedTuple):
+    """Where a photo lands in the network's image."""
+
+    canvas: Pair
+    top: int
+    left: int
+    height: int
+    width: int
+    zoom: float | None = None
+    """Set when the photo is sampled at this exact factor, and boxes come back in its own pixels."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Half-pixel bilinear resizing, then (pixel - mean) · scale, per channel in the model's order."""
+
+    size: Pair
+    """(height, width); for `zoom`, the length of the short side and the most that the long one may have."""
+    channels: Literal["rgb", "bgr", "gray"] = "rgb"
+    mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    fit: Fit = "stretch"
+    """Darknet's `letterbox` floors the photo's size and Ultralytics rounds it; Faster R-CNN zooms."""
+    fill: float = 127.5
+    """The pixel value of a letterbox's margins."""
+
+    def place(self, height: int, width: int) -> Placement:
+        rows, columns = self.size
+        if self.fit == "stretch":
+            return Placement(self.size, 0, 0, rows, columns)
+        if self.fit == "zoom":
+            zoom = rows / min(height, width)
+            if round(zoom * max(height, width)) > columns:
+                zoom = columns / max(height, width)
+            size = max(round(height * zoom), 1), max(round(width * zoom), 1)
+            # A sliver of a photo is padded, since a network cannot run on a few pixels.
+            return Placement((max(size[0], 64), max(size[1], 64)), 0, 0, *size, zoom)
+        if self.fit == "letterbox_rounded":
+            ratio = min(rows / height, columns / width)
+            inner = round(height * ratio), round(width * ratio)
+        elif columns * height < rows * width:
+            inner = height * columns // width, columns
+        else:
+            inner = rows, width * rows // height
+        inner = max(inner[0], 1), max(inner[1], 1)
+        return Placement(self.size, (rows - inner[0]) // 2, (columns - inner[1]) // 2, *inner)

@@ -1,0 +1,40 @@
+"""The YOLO head."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from detect.graph.op import Op, Pair, Shape, feature_map, require
+
+
+@dataclass(frozen=True, eq=False)
+class Region(Op):
+    """Darknet's region and yolo layers: a map becomes rows of (cx, cy, w, h, objectness, class scores).
+
+    Boxes are fractions of the image; rows run over map rows, columns and anchors. Anchors count cells,
+    or pixels when the network's image is given as a second input.
+    """
+
+    shape_only_inputs = (1,)
+
+    anchors: tuple[tuple[float, float], ...]
+    """(width, height) pairs."""
+    squash: Literal["softmax", "sigmoid", "none"] = "softmax"
+    """How classes become probabilities. `none` is `new_coords=1`: every entry has had its sigmoid."""
+    scale_xy: float = 1.0
+    threshold: float = 0.0
+    """Scores that are not above it become 0."""
+    min_objectness: float = 0.0
+    """Scores become 0 where objectness is below it; `classfix=-1` means 0.5."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        batch, channels, rows, columns = feature_map(inputs[0])
+        count = len(self.anchors)
+        require(
+            count and channels % count == 0 and channels // count > 5,
+            f"needs {count} anchors × (5 + classes) channels, but gets {channels}",
+        )
+        return batch, rows * columns * count, channels // count
+
+    def anchor_space(self, *inputs: Shape) -> Pair:
+        """The whole image's height and width, in the anchors' unit."""
+        return feature_map(inputs[-1])[2:]

@@ -1,0 +1,1 @@
+"""Reads Darknet cfg and weights files."""

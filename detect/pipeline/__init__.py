@@ -1,0 +1,1 @@
+"""Overlaps reading, detecting and writing."""

@@ -1,0 +1,1 @@
+"""Addresses and checksums of downloadable files, and the built-in weights."""
