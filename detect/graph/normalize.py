@@ -1,0 +1,41 @@
+"""Ops that divide each value by the size of its neighbours."""
+
+from dataclasses import dataclass
+
+from detect.arrays import Floats
+from detect.graph.op import Op, Shape, feature_map, require
+
+MAX_LRN_SIZE = 255
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Op):
+    """scale·x / √(Σx² + eps), summed over the channels of each cell, or over the whole map."""
+
+    scale: Floats
+    """Per channel."""
+    eps: float = 1e-10
+    across_spatial: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        channels = feature_map(inputs[0])[1]
+        require(
+            self.scale.shape == (channels,),
+            f"has weights for {self.scale.size} channels, but its input has {channels}",
+        )
+        return inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Lrn(Op):
+    """x·(bias + alpha·mean(x²))^-beta, over `size` channels or size×size cells, zeros lying outside."""
+
+    size: int = 5
+    alpha: float = 1.0
+    beta: float = 0.75
+    bias: float = 1.0
+    within_channel: bool = False
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(0 < self.size <= MAX_LRN_SIZE and self.size % 2, f"needs an odd size of 1 to {MAX_LRN_SIZE}")
+        return feature_map(inputs[0])
