@@ -1,0 +1,45 @@
+"""Printing. Results go to stdout; progress, timing and messages to stderr."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+stdout = Console(highlight=False, markup=False, emoji=False)
+stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+
+def printable(text: object) -> str:
+    """The text with control codes spelled out, so that a file's name cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.write(json.dumps(value) + "\n")
+    sys.stdout.flush()
+
+
+def print_note(message: object, style: str = "") -> None:
+    stderr.print(Text("\n".join(map(printable, str(message).split("\n"))), style), soft_wrap=True)
+
+
+def print_error(error: object) -> None:
+    if isinstance(error, OSError) and error.filename:
+        error = f"{printable(error.filename)}: {error.strerror}"
+    print_note(f"error: {error}", "red")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A table in the house style. A heading that starts with `>` makes a right-aligned column."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        side: Any = "right" if heading.startswith(">") else "left"
+        result.add_column(heading.lstrip(">"), justify=side, overflow="fold")
+    for row in rows:
+        result.add_row(*map(printable, row))
+    return result
