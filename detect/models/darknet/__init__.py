@@ -1,1 +1,5 @@
-"""Reads Darknet cfg and weights files."""
+"""The reader of Darknet's cfg and weights files."""
+
+from detect.models.darknet.reader import read
+
+__all__ = ["read"]
