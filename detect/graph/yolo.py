@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from detect.graph.graph import Graph
+from detect.graph.movement import Slice
+from detect.graph.nms import Nms
 from detect.graph.op import Op, Pair, Shape, feature_map, require
 
 
@@ -38,3 +41,9 @@ class Region(Op):
     def anchor_space(self, *inputs: Shape) -> Pair:
         """The whole image's height and width, in the anchors' unit."""
         return feature_map(inputs[-1])[2:]
+
+
+def add_region_head(graph: Graph, name: str, rows: str, nms: Nms) -> str:
+    """Append the Nms called `name` to the rows of one Region, or of several joined on axis 1."""
+    boxes = graph.add(f"{name}/boxes", Slice(2, 0, 4), rows)
+    return graph.add(name, nms, boxes, graph.add(f"{name}/scores", Slice(2, 5), rows))
