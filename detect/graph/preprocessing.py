@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from detect.arrays import Floats, Pixels
 from detect.graph.op import Pair
 
 IMAGE = "image"
@@ -23,6 +27,35 @@ class Placement(NamedTuple):
     width: int
     zoom: float | None = None
     """Set when the photo is sampled at this exact factor, and boxes come back in its own pixels."""
+
+    def info(self, size: Pair) -> tuple[float, ...]:
+        """The IMAGE_INFO row for a photo of this size."""
+        if self.zoom:
+            return self.height, self.width, self.zoom, *size
+        return *self.canvas, 1, *self.canvas
+
+    def to_photo(self, boxes: Floats, size: Pair, *, fractions: bool) -> NDArray[np.float32]:
+        """Corners from the network, in pixels or fractions of its image, as pixels within the photo."""
+        height, width = size
+        across, down = (1, 1) if self.zoom else (width / self.width, height / self.height)
+        unit_x, unit_y = (self.canvas[1] * across, self.canvas[0] * down) if fractions else (across, down)
+        factor, shift, limit = np.array(
+            [[unit_x, unit_y] * 2, [self.left * across, self.top * down] * 2, [width, height] * 2], np.float32
+        )
+        with np.errstate(over="ignore"):
+            corners: NDArray[np.float32] = np.fmin(np.fmax(boxes * factor - shift, 0), limit)
+        return corners
+
+
+class Photo(NamedTuple):
+    pixels: Pixels
+    """Height × width × 3."""
+    is_rgb: bool
+    placement: Placement
+
+    @property
+    def size(self) -> Pair:
+        return self.pixels.shape[0], self.pixels.shape[1]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What every reader produces, and what it is told."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,3 +43,12 @@ class Model:
     """Every file that it was read from."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names that users know tensors by, such as Caffe's blob names."""
+
+    def fingerprint(self) -> str:
+        """Changes whenever the content of one of its files does."""
+        checksum = 0
+        for file in self.files:
+            with file.open("rb") as stream:
+                while block := stream.read(1 << 20):
+                    checksum = zlib.crc32(block, checksum)
+        return f"{self.name}-{checksum:08x}"

@@ -1,0 +1,118 @@
+"""Launches with their arguments bound, ready to be enqueued again and again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import perf_counter
+
+import pyopencl as cl
+
+from detect.engine.device import Device
+from detect.engine.step import Argument, Launch, pack
+from detect.engine.tensor import Storage, Tensor
+from detect.errors import DeviceError
+from detect.timing import OpTiming, Timing
+
+Progress = Callable[[str, int, int], None]
+COMPILING = "Compiling kernels"
+
+
+class BoundLaunch:
+    def __init__(self, device: Device, launch: Launch, half: bool, row: OpTiming) -> None:
+        self.launch = launch
+        self.row = row
+        self.variant = (launch.program, half, launch.kernel, launch.grid.group)
+        self.kernel = cl.Kernel(device.build(launch.program, half), launch.kernel)
+        self.borrowed: list[tuple[int, Storage]] = []
+        values = [value for argument in launch.arguments for value in _values(argument)]
+        if len(values) != self.kernel.num_args:
+            raise DeviceError(f"{launch.kernel} takes {self.kernel.num_args} arguments, not {len(values)}.")
+        for index, value in enumerate(values):
+            if not isinstance(value, Storage):
+                self.kernel.set_arg(index, value)
+            elif value.borrowed:
+                self.borrowed.append((index, value))
+            else:
+                self.kernel.set_arg(index, value.buffer)
+
+
+def _values(argument: Argument) -> tuple[Storage | bytes, ...]:
+    if isinstance(argument, Tensor):
+        return argument.storage, argument.descriptor()
+    return (argument if isinstance(argument, Storage | bytes) else pack(argument),)
+
+
+class Launcher:
+    """Puts launches on one in-order queue, and accounts for their time."""
+
+    def __init__(
+        self, device: Device, queue: cl.CommandQueue, timing: Timing, progress: Progress | None
+    ) -> None:
+        self.device = device
+        self.queue = queue
+        self.timing = timing
+        self.progress = progress or (lambda what, done, total: None)
+        self.profiling = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        self._events: list[tuple[OpTiming, cl.Event]] = []
+        self._started = 0.0
+
+    def bind(self, launches: Sequence[tuple[Launch, OpTiming]], half: bool) -> list[BoundLaunch]:
+        programs = dict.fromkeys(launch.program for launch, _ in launches)
+        missing = [program for program in programs if not self.device.is_built(program, half)]
+        for done, program in enumerate(missing):
+            self.progress(COMPILING, done, len(missing))
+            with self.timing.stage("compile"):
+                self.device.build(program, half)
+            self.progress(COMPILING, done + 1, len(missing))
+        return [BoundLaunch(self.device, launch, half, row) for launch, row in launches]
+
+    def enqueue(self, launches: Sequence[BoundLaunch]) -> None:
+        queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
+        if not self.profiling:
+            for bound in launches:
+                enqueue(queue, bound.kernel, *bound.launch.grid)
+            return
+        if not self._events:
+            self._started = perf_counter()
+        self._events += [(bound.row, enqueue(queue, bound.kernel, *bound.launch.grid)) for bound in launches]
+
+    def enqueue_first(self, launches: Sequence[BoundLaunch]) -> None:
+        """Enqueue, waiting for each kernel that never ran: that is when PoCL compiles it."""
+        new = {bound.variant for bound in launches} - self.device.launched
+        for bound in launches:
+            if bound.variant in self.device.launched:
+                self.enqueue([bound])
+                continue
+            self.progress(COMPILING, len(new & self.device.launched), len(new))
+            self.queue.finish()
+            start = perf_counter()
+            self.enqueue([bound])
+            self.queue.finish()
+            ran = _seconds(self._events[-1][1]) if self.profiling else 0.0
+            self.timing.add("compile", max(perf_counter() - start - ran, 0))
+            self.device.launched.add(bound.variant)
+        if new:
+            self.progress(COMPILING, len(new), len(new))
+
+    def account(self) -> None:
+        """Add the time of the launches so far to the timing table, once they have run."""
+        if not self._events:
+            return
+        self.queue.finish()
+        self.timing.wall_span += perf_counter() - self._started
+        self.timing.event_span += (self._events[-1][1].profile.end - self._events[0][1].profile.start) / 1e9
+        previous = None
+        for row, event in self._events:
+            total = self.timing.ops.get(row.name)
+            if total is None:
+                total = self.timing.ops[row.name] = replace(row, flops=0, bytes=0)
+            total.seconds += _seconds(event)
+            if row is not previous:
+                total.calls += 1
+                total.flops += row.flops
+                total.bytes += row.bytes
+            previous = row
+        self._events.clear()
+
+
+def _seconds(event: cl.Event) -> float:
+    return (event.profile.end - event.profile.start) / 1e9

@@ -1,0 +1,150 @@
+"""A graph made ready on a device. Packed weights and buffers belong to it; plans are cheap."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+import detect.engine.rules  # noqa: F401  (registers them)
+from detect.arrays import Array
+from detect.engine.buffers import BufferPool
+from detect.engine.device import Device
+from detect.engine.launcher import Launcher, Progress
+from detect.engine.plan import Plan
+from detect.engine.step import Resources
+from detect.engine.tensor import Storage, Tensor
+from detect.errors import ModelError
+from detect.graph.graph import Graph
+from detect.graph.op import Shape
+from detect.graph.passes import optimised
+from detect.graph.spatial import Conv
+from detect.timing import Timing
+
+if TYPE_CHECKING:
+    import pyopencl.array
+
+_PLANS_KEPT = 8
+
+
+class Network:
+    def __init__(
+        self,
+        graph: Graph,
+        device: Device,
+        *,
+        half: bool = False,
+        queue: cl.CommandQueue | None = None,
+        timing: Timing | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """`half` stores feature maps and weights as float16, on a GPU. Ops are timed if the queue profiles."""
+        self.graph = optimised(graph)
+        self.device = device
+        self.resources = Resources(device, half and not device.traits.is_cpu)
+        self.launcher = Launcher(device, queue or device.queue(), timing or Timing(), progress)
+        self._pool = BufferPool(device)
+        self._plans: dict[Hashable, Plan] = {}
+        item = 2 if self.resources.half else 4
+        device.require_room(
+            [node.op.weights.size * item for node in self.graph.nodes if isinstance(node.op, Conv)]
+        )
+
+    def plan(self, key: Hashable, inputs: Callable[[], dict[str, Tensor]], **options: bool) -> Plan:
+        """The plan kept under this key, made for these inputs if there is none."""
+        plan = self._plans.pop(key, None)
+        if plan is None:
+            tensors = {name: Tensor.new(shape) for name, shape in self.graph.inputs.items()} | inputs()
+            for tensor in tensors.values():
+                tensor.storage.shared = False
+            graph = self.graph.rebuilt(inputs={name: tensors[name].shape for name in self.graph.inputs})
+            plan = Plan(graph, tensors, self.resources, self._pool, self.launcher, **options)
+            if len(self._plans) == _PLANS_KEPT:
+                del self._plans[next(iter(self._plans))]
+        self._plans[key] = plan
+        return plan
+
+    def run(self, arrays: Mapping[str, Array], *, half_outputs: bool = False) -> dict[str, Array]:
+        """The outputs for NumPy inputs in graph order (NCHW). On a CPU neither is copied."""
+        device, queue = self.device, self.launcher.queue
+        arrays = {name: _as_floats(array) for name, array in arrays.items()}
+        with device.errors():
+            plan = self._array_plan(arrays, half_outputs)
+            dtype = np.float16 if half_outputs else np.float32
+            results = {name: np.empty(tensor.shape, dtype) for name, tensor in plan.outputs.items()}
+            flags = cl.mem_flags
+            source = flags.USE_HOST_PTR if device.traits.is_cpu else flags.COPY_HOST_PTR
+            buffers = {
+                plan.inputs[name].storage: cl.Buffer(device.context, flags.READ_ONLY | source, hostbuf=array)
+                for name, array in arrays.items()
+            }
+            for name, result in results.items():
+                buffers[plan.outputs[name].storage] = (
+                    device.borrow(result, writable=True)
+                    if device.traits.is_cpu
+                    else device.allocate(result.nbytes)
+                )
+            try:
+                plan.enqueue(buffers)
+                for name, result in results.items():
+                    cl.enqueue_copy(queue, result, buffers[plan.outputs[name].storage])
+            finally:
+                queue.finish()  # the kernels must be done with the arrays before anything frees them
+            self.launcher.account()
+            self.check_overflow()
+        return results
+
+    def run_on_device(
+        self, arrays: Mapping[str, "pyopencl.array.Array"], *, half_outputs: bool = False
+    ) -> dict[str, "pyopencl.array.Array"]:
+        """The same for C-contiguous pyopencl arrays with no offset. It does not wait."""
+        from pyopencl.array import Array as DeviceArray
+
+        queue = self.launcher.queue
+        with self.device.errors():
+            plan = self._array_plan(arrays, half_outputs)
+            dtype = np.float16 if half_outputs else np.float32
+            allocator = next((array.allocator for array in arrays.values()), None)
+            results = {
+                name: DeviceArray(queue, tensor.shape, dtype, allocator=allocator)
+                for name, tensor in plan.outputs.items()
+            }
+            if events := [event for array in arrays.values() for event in array.events]:
+                cl.enqueue_barrier(queue, wait_for=events)
+            buffers: dict[Storage, Any] = {
+                plan.inputs[name].storage: a.base_data for name, a in arrays.items()
+            }
+            buffers.update((plan.outputs[name].storage, a.base_data) for name, a in results.items())
+            plan.enqueue(buffers)
+        return results
+
+    def check_overflow(self, flag: Array | None = None) -> None:
+        """Raise if a value did not fit float16 since the last check. `flag` is its value, if already read."""
+        if not self.resources.half:
+            return
+        buffer, queue = self.resources.overflow.buffer, self.launcher.queue
+        if flag is None:
+            flag = np.zeros(1, np.int32)
+            cl.enqueue_copy(queue, flag, buffer)
+        if flag[0]:
+            cl.enqueue_copy(queue, buffer, np.zeros(1, np.int32))
+            raise ModelError("This model's values are too large for float16. Run it without --half.")
+
+    def _array_plan(self, arrays: Mapping[str, Any], half_outputs: bool) -> Plan:
+        forms = tuple((name, array.shape, array.dtype == np.float16) for name, array in arrays.items())
+        return self.plan(
+            (forms, half_outputs),
+            lambda: {name: _borrowed(shape, half) for name, shape, half in forms},
+            half_outputs=half_outputs,
+            borrowed_outputs=True,
+        )
+
+
+def _as_floats(array: Array) -> Array:
+    return np.require(array, np.float16 if array.dtype == np.float16 else np.float32, ["C", "A"])
+
+
+def _borrowed(shape: Shape, half: bool) -> Tensor:
+    tensor = Tensor.new(shape, half=half)
+    tensor.storage.borrowed = True
+    return tensor

@@ -1,0 +1,96 @@
+"""A graph at one input size, as a list of launches."""
+
+from collections.abc import Collection, Mapping
+
+import pyopencl as cl
+
+from detect.engine.buffers import BufferPool
+from detect.engine.launcher import BoundLaunch, Launcher
+from detect.engine.layout import fixed_tensors, half_tensors, lay_out
+from detect.engine.step import Copy, Resources, Step
+from detect.engine.tensor import Storage, Tensor
+from detect.graph.graph import Graph, Node
+from detect.timing import OpTiming
+
+
+class Plan:
+    """`inputs` and `outputs` are where values go in and come out; outputs are contiguous."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Tensor],
+        resources: Resources,
+        pool: BufferPool,
+        launcher: Launcher,
+        *,
+        half_outputs: bool = False,
+        borrowed_outputs: bool = False,
+    ) -> None:
+        self.inputs = inputs
+        self.feeder: BoundLaunch | None = None
+        """A launch that fills an input, kept here for whoever made it."""
+        self._launcher = launcher
+        halves = half_tensors(graph) if resources.half else set()
+        tensors, steps = lay_out(
+            graph, resources, inputs, halves | set(graph.outputs if half_outputs else ())
+        )
+        fixed = fixed_tensors(graph)
+        self.outputs: dict[str, Tensor] = {}
+        for name in graph.outputs:
+            taken = [tensor.storage for tensor in (*inputs.values(), *self.outputs.values())]
+            output = tensors[name]
+            if name in fixed or output.storage in taken or not _fills_storage(output, half_outputs):
+                if name in fixed or name in inputs:
+                    steps.append(Step(Node(f"{name} (copy)", Copy(), (name,)), resources))
+                    step = steps[-1]
+                else:
+                    step = next(step for step in steps if step.node.name == name)
+                output = step.copy(output, Tensor.new(output.shape, half=half_outputs))
+            output.storage.shared, output.storage.borrowed = False, borrowed_outputs
+            self.outputs[name] = output
+        for name in fixed:
+            tensors[name].storage.shared = False
+
+        steps.sort(key=lambda step: step.node.name not in fixed)
+        rows = [_timing_row(step, tensors, fixed) for step in steps]
+        launches = [(launch, row) for step, row in zip(steps, rows, strict=True) for launch in step.launches]
+        pool.assign(
+            [launch for launch, _ in launches], [inputs[name].storage for name in graph.read_inputs()]
+        )
+        self.half = resources.half or any(
+            tensor.half for tensor in (*inputs.values(), *self.outputs.values())
+        )
+        self._first: list[BoundLaunch] | None = launcher.bind(launches, self.half)
+        self._launches = [bound for bound in self._first if not bound.row.once]
+        self._borrowed = [(bound.kernel, *use) for bound in self._launches for use in bound.borrowed]
+
+    def enqueue(self, buffers: Mapping[Storage, cl.Buffer] | None = None) -> None:
+        """`buffers` supplies the borrowed inputs and outputs."""
+        if buffers:
+            for kernel, index, storage in self._borrowed:
+                kernel.set_arg(index, buffers[storage])
+        if self._first is None:
+            self._launcher.enqueue(self._launches)
+        else:
+            self._launcher.enqueue_first(self._first)
+            self._first = None
+
+
+def _fills_storage(tensor: Tensor, half: bool) -> bool:
+    return tensor.is_contiguous and tensor.half == half and tensor.nbytes == tensor.storage.size
+
+
+def _timing_row(step: Step, tensors: Mapping[str, Tensor], fixed: Collection[str]) -> OpTiming:
+    node = step.node
+    output = tensors.get(node.name) or tensors[node.inputs[0]]
+    return OpTiming(
+        name=node.parts[0][0],
+        op=node.parts[0][1],
+        parts=node.parts,
+        shape=output.shape,
+        kernel="+".join(dict.fromkeys(launch.kernel for launch in step.launches)),
+        once=node.name in fixed,
+        flops=node.op.flops(*(tensors[name].shape for name in node.inputs)),
+        bytes=output.nbytes + sum(tensors[name].nbytes for name in node.reads),
+    )

@@ -1,0 +1,40 @@
+"""Non-maximum suppression."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detect.engine.step import Grid, Step, pack, rule
+from detect.engine.tensor import Tensor
+from detect.graph.nms import Nms
+from detect.graph.op import ceil_div
+
+_GROUP = 256  # the most that every GPU grants to a kernel with this many registers
+
+
+@rule(Nms, "rows")
+def nms(op: Nms, step: Step, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
+    batch, count, classes = scores.shape
+    scores = step.owned(scores)
+    if len(boxes.shape) == 3:
+        boxes = replace(boxes, shape=(*scores.shape, 4), strides=(*boxes.strides[:2], 0, boxes.strides[2]))
+    listed = count if op.best_class_only else count * classes
+    keys = step.scratch(batch, listed, 2).storage
+    counts = step.table("counts", [0] * batch, np.int32).storage
+    is_wanted = np.ones(classes) if op.classes is None else np.isin(np.arange(classes), op.classes)
+    wanted = step.table("wanted", is_wanted, np.int32).storage
+    confidence = float(op.confidence)
+    step.launch(
+        "nms_collect", step.grid(batch * count), keys, counts, scores, wanted, confidence, op.best_class_only
+    )
+
+    width = step.traits.width
+    kept = step.scratch(batch, ceil_div(y.shape[1], width), 5, width).storage
+    states = step.scratch(batch, classes, 2).storage
+    top_k = listed if op.top_k is None or op.top_k >= count else op.top_k
+    settings = pack(
+        *map(float, (op.iou, op.eta, op.diou_beta or 0, op.inclusive)), op.box_format == "cxcywh", top_k
+    )
+    group = step.group_size(_GROUP)
+    grid = Grid((batch * group,), (group,))
+    step.launch("nms_suppress", grid, y, boxes, scores, keys, counts, listed, kept, states, settings)

@@ -1,0 +1,28 @@
+"""The text of OpenCL programs.
+
+Most kernels share one program, since each program costs time at every start. A file that is built with
+defines of its own is kept out of it.
+"""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+_KERNELS = files("detect.kernels")
+_BUILT_APART = {"conv_gpu.cl", "conv_nvidia.cl"}
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+@cache
+def program_source(file: str | None) -> str:
+    """One file's program, or the shared one. Includes are pasted in once each: drivers' caches miss them."""
+    shared = {entry.name for entry in _KERNELS.iterdir() if entry.name.endswith(".cl")} - _BUILT_APART
+    included: set[str] = set()
+
+    def paste(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        return _INCLUDE.sub(lambda match: paste(match[1]), (_KERNELS / name).read_text(encoding="utf-8"))
+
+    return "\n".join(map(paste, [file] if file else sorted(shared)))

@@ -1,0 +1,157 @@
+// Convolution on a CPU, as a matrix product that reads its inputs in place.
+//
+// A tile of TILE_PIXELS pixels by one panel of 2 * WIDTH filters stays in registers. Each step broadcasts one
+// input value per pixel against a row of the panel. Weights are (groups, panels, taps, depth, PANEL).
+#include "conv.h"
+#if CPU
+
+#define PANEL (2 * WIDTH)
+#define TILE_PIXELS (WIDTH == 16 ? 12 : 6)  // what 32 or 16 vector registers hold
+#define MAX_BLOCK_TILES 32
+
+#if WIDTH == 16
+typedef int16 PerPixel;
+#define PIXEL_NUMBERS (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+#else
+typedef int8 PerPixel;
+#define PIXEL_NUMBERS (int8)(0, 1, 2, 3, 4, 5, 6, 7)
+#endif
+
+typedef union {
+    PerPixel all;
+    int of[TILE_PIXELS];
+} Indices;
+
+typedef struct {
+    PerPixel row, column, at;  // of the window's first tap
+    Indices target, residual;
+} Tile;
+
+// Places past the last pixel repeat it, so that a tile needs no special end.
+INLINE void locate_tile(Tile *tile, CONV_ARGUMENTS, int first) {
+    const int rows = y.size[ROW], columns = y.size[COLUMN];
+    const int last = MIN(TILE_PIXELS, PIXEL_COUNT(y) - first) - 1;
+    const Pixel p = locate(first, rows, columns);
+    PerPixel n = p.n, row = p.row, column = p.column + MIN(PIXEL_NUMBERS, (PerPixel)last);
+    ROLLED for (int reach = p.column + last; reach >= columns; reach -= columns) {
+        const PerPixel next_row = column >= columns;  // true is -1
+        column -= next_row & columns, row -= next_row;
+        const PerPixel next_image = row >= rows;
+        row -= next_image & rows, n -= next_image;
+    }
+    tile->target.all = y.offset + PIXEL(y, n, row, column);
+    if (conv.has_residual) tile->residual.all = residual.offset + PIXEL(residual, n, row, column);
+    tile->row = row * (conv.window.row_step << conv.pooled) - conv.window.top;
+    tile->column = column * (conv.window.column_step << conv.pooled) - conv.window.left;
+    tile->at = x.offset + PIXEL(x, n, tile->row, tile->column);
+}
+
+INLINE bool all_pixels(PerPixel mask) {
+#if WIDTH == 16
+    const int8 eight = mask.lo & mask.hi;
+#else
+    const int8 eight = mask;
+#endif
+    const int4 four = eight.lo & eight.hi;
+    return four.x & four.y & four.z & four.w;
+}
+
+#define FOR_TILE(i, v) UNROLL for (int i = 0; i < TILE_PIXELS; i++) UNROLL for (int v = 0; v < vectors; v++)
+
+// Adds one window's products, at `down` and `across` input cells from the tile's own.
+INLINE void accumulate(vec sums[][2], const int vectors, const Tile *tile, TENSOR(x), const Conv conv, int down,
+                       int across, int first_channel, global const vec *weights, global const float *zeros) {
+    const Window w = conv.window;
+    const int depth = x.size[CHANNEL] / conv.groups;
+    const PerPixel left = tile->column + across;
+    // Where a window's row lies in one piece in memory, it is one run. This matters when there are few channels.
+    const bool joined = w.columns > 1 && x.stride[COLUMN] == depth && w.column_dilation == 1 &&
+                        all_pixels((left >= 0) & (left <= x.size[COLUMN] - w.columns));
+    const int runs = joined ? 1 : w.columns, length = joined ? depth * w.columns : depth;
+    global const float *input = (global const float *)x_data + first_channel;
+    ROLLED for (int ky = 0; ky < w.rows; ky++) {
+        const int dy = down + ky * w.row_dilation;
+        const PerPixel row_outside = (tile->row < -dy) | (tile->row >= x.size[ROW] - dy);
+        ROLLED for (int kx = 0; kx < runs; kx++) {
+            const int dx = across + kx * w.column_dilation;
+            const PerPixel outside = row_outside | (tile->column < -dx) | (tile->column >= x.size[COLUMN] - dx);
+            const Indices at = {(tile->at + (dy * x.stride[ROW] + dx * x.stride[COLUMN])) | outside};
+            global const float *pixels[TILE_PIXELS];
+            UNROLL for (int i = 0; i < TILE_PIXELS; i++) pixels[i] = at.of[i] < 0 ? zeros : input + at.of[i];
+            size_t k = 0;
+            ROLLED do {
+                FOR_TILE(i, v) sums[i][v] += pixels[i][k] * weights[v];
+                weights += 2;
+            } while (++k < length);
+        }
+    }
+}
+
+INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int first_channel, int filter,
+                     int count, global const vec *weights, global const vec *bias, global const float *zeros) {
+    vec sums[TILE_PIXELS][2], results[TILE_PIXELS][2];
+    ROLLED for (int cell = 0;; cell++) {
+        const int down = cell / 2 * conv.window.row_step, across = cell % 2 * conv.window.column_step;
+        FOR_TILE(i, v) sums[i][v] = bias[v];
+        accumulate(sums, vectors, tile, PASS(x), conv, down, across, first_channel, weights, zeros);
+        if (!conv.pooled) break;
+        if (cell > 0) {
+            if ((conv.rows | conv.columns) & 1) {  // the last row or column of cells may be missing
+                const int last_row = (conv.rows - 1) * conv.window.row_step - conv.window.top;
+                const int last_column = (conv.columns - 1) * conv.window.column_step - conv.window.left;
+                const Indices missing = {(tile->row + down > last_row) | (tile->column + across > last_column)};
+                FOR_TILE(i, v) sums[i][v] += missing.of[i] ? -INFINITY : 0.0f;
+            }
+            FOR_TILE(i, v) sums[i][v] = MAX(sums[i][v], results[i][v]);
+        }
+        if (cell == 3) break;
+        FOR_TILE(i, v) results[i][v] = sums[i][v];
+    }
+    global float *output = (global float *)y_data + filter;
+    if (conv.activation.curve == RAMP && !conv.has_residual && count >= vectors * WIDTH) {
+        FOR_TILE(i, v) ((global loose_vec *)(output + tile->target.of[i]))[v] = ramp(conv.activation, sums[i][v]);
+        return;
+    }
+    FOR_TILE(i, v) results[i][v] = sums[i][v];
+    ROLLED for (int i = 0; i < TILE_PIXELS; i++) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const int channel = filter + v * WIDTH;
+            const int at_residual = conv.has_residual ? tile->residual.of[i] - residual.offset + channel : 0;
+            finish(PASS_CONV, results[i][v], tile->target.of[i] - y.offset + channel, at_residual, count - v * WIDTH);
+        }
+    }
+}
+
+// A unit of work is one panel over one block of tiles. Units go by panel within a block, unless
+// `panels_outside`: then each core keeps to its own panels, which suits large weights on small maps.
+kernel void conv_direct(CONV_ARGUMENTS, global const vec *weights, global const vec *bias,
+                        global const float *zeros, int block_tiles, int panels_outside) {
+    const int filters = y.size[CHANNEL] / conv.groups, depth = x.size[CHANNEL] / conv.groups;
+    const int group_panels = (filters + PANEL - 1) / PANEL, panels = group_panels * conv.groups;
+    const int tile_count = (PIXEL_COUNT(y) + TILE_PIXELS - 1) / TILE_PIXELS;
+    const int blocks = (tile_count + block_tiles - 1) / block_tiles;
+    const size_t panel_vectors = (size_t)2 * depth * conv.window.rows * conv.window.columns;
+    Tile tiles[MAX_BLOCK_TILES];
+    int located = -1;
+    FOR_OUTER(unit, blocks * panels) {
+        const int block = panels_outside ? unit % blocks : unit / panels;
+        const int panel = panels_outside ? unit / blocks : unit % panels;
+        const int length = MIN(block_tiles, tile_count - block * block_tiles);
+        if (block != located) {
+            ROLLED for (int t = 0; t < length; t++)
+                locate_tile(tiles + t, PASS_CONV, (block * block_tiles + t) * TILE_PIXELS);
+            located = block;
+        }
+        const int group = panel / group_panels, start = panel % group_panels * PANEL;
+        const int filter = group * filters + start, count = filters - start;
+        global const vec *own = weights + panel * panel_vectors;
+        ROLLED for (int t = 0; t < length; t++) {
+            if (count > WIDTH)
+                run_tile(2, tiles + t, PASS_CONV, group * depth, filter, count, own, bias + 2 * panel, zeros);
+            else
+                run_tile(1, tiles + t, PASS_CONV, group * depth, filter, count, own, bias + 2 * panel, zeros);
+        }
+    }
+}
+
+#endif

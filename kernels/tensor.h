@@ -1,0 +1,196 @@
+// How every kernel finds its work, and loads and stores its values.
+//
+// Build options: CPU (work-groups of one item), WIDTH (floats in a vec), HALF (tensors may hold float16).
+
+#pragma OPENCL FP_CONTRACT ON
+
+#define INLINE static __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+
+typedef JOIN(float, WIDTH) vec;
+typedef JOIN(int, WIDTH) ivec;
+#define as_vec JOIN(as_float, WIDTH)
+#define as_ivec JOIN(as_int, WIDTH)
+
+// A vec whose lanes can be picked by a variable.
+typedef union {
+    vec all;
+    float lane[WIDTH];
+} Lanes;
+
+// Operators, since a CPU driver's fmax and fmin are several instructions. NaN in `a` gives `b`.
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+#if CPU
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#endif
+
+// ---- Work. Step.grid() sizes the launch for these loops.
+
+#if CPU
+// One stretch of the outer range each, with all of the inner one.
+#define SHARE(count, item) (int)((long)(count) * (item) / get_global_size(1))
+#define FOR_OUTER(i, count)                                                                    \
+    for (int i = SHARE(count, get_global_id(1)), i##_end = SHARE(count, get_global_id(1) + 1); \
+         i < i##_end; i++)
+#define FOR_INNER(i, count) ROLLED for (int i = 0; i < (count); i++)
+#define FOR_VECTORS(i, length) ROLLED for (int i = 0; i < (length); i += WIDTH)
+#else
+// Neighbouring items take neighbouring lanes; the loops mostly run once.
+#define FOR_OUTER(i, count) for (int i = get_global_id(1); i < (count); i += get_global_size(1))
+#define FOR_INNER(i, count) for (int i = get_global_id(0); i < (count); i += get_global_size(0))
+#define FOR_VECTORS(i, length) \
+    for (int i = get_global_id(0) * WIDTH; i < (length); i += get_global_size(0) * WIDTH)
+#endif
+
+// ---- Tensors. Sizes and strides go by the graph's axes, whatever the order in memory.
+
+#define MAX_RANK 6
+enum { BATCH, CHANNEL, ROW, COLUMN };
+
+typedef struct {
+    int offset, is_half;
+    int size[MAX_RANK], stride[MAX_RANK];
+} Tensor;
+
+#define TENSOR(name) global void *name##_data, const Tensor name
+#define PASS(name) name##_data, name
+
+// The index of a feature map's pixel. Macros below count from the tensor's offset.
+#define PIXEL(t, n, row, column) \
+    ((n) * t.stride[BATCH] + (row) * t.stride[ROW] + (column) * t.stride[COLUMN])
+#define PIXEL_COUNT(t) (t.size[BATCH] * t.size[ROW] * t.size[COLUMN])
+
+typedef struct {
+    int n, row, column;
+} Pixel;
+
+INLINE Pixel locate(int index, int rows, int columns) {
+    const int line = (uint)index / (uint)columns, n = (uint)line / (uint)rows;
+    const Pixel pixel = {n, line - n * rows, index - line * columns};
+    return pixel;
+}
+
+#define VALUES_AT(t, index) t##_data, HALF && t.is_half, t.offset + (index)
+#define LOAD(t, index) load_one(VALUES_AT(t, index))
+#define STORE(t, index, value) store_one(VALUES_AT(t, index), value)
+// May read past a run of values, and so only from the engine's own buffers, which have slack.
+#define LOAD_VEC(t, index) load_vec(VALUES_AT(t, index))
+// These touch the first `count` lanes and no more. A count above WIDTH means all.
+#define LOAD_SOME(t, index, count) load_some(VALUES_AT(t, index), count)
+#define LOAD_SPACED(t, index, step, count) load_spaced(VALUES_AT(t, index), step, count)
+#define STORE_SOME(t, index, value, count) store_some(VALUES_AT(t, index), value, count)
+#define STORE_SPACED(t, index, step, value, count) store_spaced(VALUES_AT(t, index), step, value, count)
+
+#if CPU
+// One unaligned move. PoCL's vloadn and vstoren go lane by lane.
+typedef vec __attribute__((aligned(4))) loose_vec;
+typedef float8 __attribute__((aligned(4))) loose_float8;
+typedef float4 __attribute__((aligned(4))) loose_float4;
+#endif
+
+INLINE float load_one(global const void *data, bool is_half, int index) {
+    return is_half ? vload_half(index, (global const half *)data) : ((global const float *)data)[index];
+}
+
+INLINE void store_one(global void *data, bool is_half, int index, float value) {
+    if (is_half)
+        vstore_half(value, index, (global half *)data);
+    else
+        ((global float *)data)[index] = value;
+}
+
+INLINE vec load_vec(global const void *data, bool is_half, int index) {
+    global const float *floats = (global const float *)data + index;
+    global const half *halves = (global const half *)data + index;
+#if CPU
+    return is_half ? JOIN(vload_half, WIDTH)(0, halves) : *(global const loose_vec *)floats;
+#else
+    // Told of the alignment, a GPU loads all lanes with one instruction.
+    if (index % WIDTH == 0) return is_half ? JOIN(vloada_half, WIDTH)(0, halves) : *(global const vec *)floats;
+    return is_half ? JOIN(vload_half, WIDTH)(0, halves) : JOIN(vload, WIDTH)(0, floats);
+#endif
+}
+
+INLINE vec load_spaced(global const void *data, bool is_half, int index, int step, int count) {
+    if (step == 1 && count >= WIDTH) return load_vec(data, is_half, index);
+    if (step == 0) return (vec)load_one(data, is_half, index);
+    Lanes values = {(vec)0};
+#if CPU
+    ROLLED for (int i = 0; i < MIN(count, WIDTH); i++)
+#else
+    UNROLL for (int i = 0; i < WIDTH; i++) if (i < count)
+#endif
+        values.lane[i] = load_one(data, is_half, index + i * step);
+    return values.all;
+}
+
+INLINE vec load_some(global const void *data, bool is_half, int index, int count) {
+    return load_spaced(data, is_half, index, 1, count);
+}
+
+INLINE void store_lanes(global void *data, bool is_half, int index, int step, vec value, int count) {
+    const Lanes values = {value};
+#if CPU
+    ROLLED for (int i = 0; i < MIN(count, WIDTH); i++)
+#else
+    UNROLL for (int i = 0; i < WIDTH; i++) if (i < count)
+#endif
+        store_one(data, is_half, index + i * step, values.lane[i]);
+}
+
+INLINE void store_some(global void *data, bool is_half, int index, vec value, int count) {
+    global float *floats = (global float *)data + index;
+    global half *halves = (global half *)data + index;
+#if CPU
+    if (count >= WIDTH) {
+        if (is_half)
+            JOIN(vstore_half, WIDTH)(value, 0, halves);
+        else
+            *(global loose_vec *)floats = value;
+        return;
+    }
+    // Light networks are full of 8, 24 and 40 channels.
+#if WIDTH == 16
+    if (count == 8 && !is_half) {
+        *(global loose_float8 *)floats = value.lo;
+        return;
+    }
+#endif
+    if (count == 4 && !is_half) {
+        *(global loose_float4 *)floats = value.s0123;
+        return;
+    }
+#else
+    if (count >= WIDTH && index % WIDTH == 0) {
+        if (is_half)
+            JOIN(vstorea_half, WIDTH)(value, 0, halves);
+        else
+            *(global vec *)floats = value;
+        return;
+    }
+#endif
+    store_lanes(data, is_half, index, 1, value, count);
+}
+
+INLINE void store_spaced(global void *data, bool is_half, int index, int step, vec value, int count) {
+    if (step == 1)
+        store_some(data, is_half, index, value, count);
+    else
+        store_lanes(data, is_half, index, step, value, count);
+}
+
+// Sets *overflow if one of the first `count` lanes is about to be lost in a float16 tensor.
+#define CHECK_RANGE(t, value, count, overflow) \
+    if (HALF && t.is_half) check_half_range(value, count, overflow)
+
+INLINE void check_half_range(vec value, int count, global int *overflow) {
+    const Lanes values = {value};
+    bool fits = true;
+    UNROLL for (int i = 0; i < WIDTH; i++) fits &= i >= count || fabs(values.lane[i]) <= 65504.0f;
+    if (!fits) atomic_or(overflow, 1);
+}

@@ -1,0 +1,37 @@
+"""Runs graphs through the engine and through the NumPy references, and compares."""
+
+import numpy as np
+
+from detect.engine.network import Network
+from detect.graph.graph import Graph
+from tests import reference
+from tests.agreement import assert_close
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def check_graph(device, graph, arrays, tolerance=1e-4, **options):
+    """Returns the Network, for tests that look at its launches."""
+    network = Network(graph, device, **options)
+    expected = reference.run(graph, arrays)
+    for name, actual in network.run({name: arrays[name] for name in graph.read_inputs()}).items():
+        assert_close(actual, expected[name], tolerance)
+    return network
+
+
+def one_op(op, *arrays):
+    inputs = {f"x{index}": array for index, array in enumerate(arrays)}
+    graph = Graph({name: array.shape for name, array in inputs.items()}, ("y",))
+    graph.add("y", op, *inputs)
+    return graph, inputs
+
+
+def check_op(device, op, *arrays, tolerance=1e-4, **options):
+    return check_graph(device, *one_op(op, *arrays), tolerance, **options)
+
+
+def kernels_of(network):
+    """The kernels that its latest plan launches for every frame."""
+    return [bound.launch.kernel for bound in list(network._plans.values())[-1]._launches]

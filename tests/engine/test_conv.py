@@ -1,0 +1,66 @@
+"""Each convolution kernel against the reference, on awkward shapes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from detect.graph.elementwise import RELU, Activation
+from detect.graph.spatial import Conv, Pool
+from tests.engine import check_op, noise
+
+LEAKY = Activation(slope=0.1)
+DARKNET_POOL = Pool("max", (2, 2), (2, 2), (0, 0, 1, 1))
+
+
+def conv(channels, filters, kernel, groups=1, **fields):
+    kernel = (kernel, kernel) if isinstance(kernel, int) else kernel
+    weights = noise(filters, channels // groups, *kernel)
+    fields.setdefault("pads", (kernel[0] // 2, kernel[1] // 2) * 2)
+    return Conv(weights / weights[0].size ** 0.5, noise(filters, seed=1), groups=groups, **fields)
+
+
+def check_conv(device, op, size, batch=2, residual=False, **options):
+    x = noise(batch, op.weights.shape[1] * op.groups, *size, seed=2)
+    residuals = [noise(*op.shape(x.shape), seed=3)] if residual else []
+    return check_op(device, op, x, *residuals, **options)
+
+
+CASES = {
+    "pointwise": (conv(19, 37, 1, activation=LEAKY, scale=noise(37)), (5, 7)),
+    "whole panels": (conv(16, 64, 1, activation=RELU), (3, 5)),
+    "narrow": (conv(8, 8, 1), (1, 1)),
+    "first layer": (conv(3, 16, 3, activation=LEAKY), (5, 29)),
+    "strided": (conv(5, 24, 3, stride=(2, 2), activation=Activation("mish")), (9, 8)),
+    "lopsided": (conv(4, 5, (2, 5), stride=(3, 1), pads=(0, 3, 2, 1)), (7, 6)),
+    "dilated": (conv(8, 4, 3, dilation=(3, 2), pads=(3, 2, 3, 2)), (5, 6)),
+    "padded pointwise": (conv(8, 4, 1, pads=(1, 1, 1, 1)), (2, 3)),
+    "grouped": (conv(12, 18, 3, groups=3), (4, 5)),
+    "channel multiplier": (conv(3, 6, 3, groups=3), (4, 5)),
+    "fully connected": (conv(16, 21, (3, 2), pads=(0, 0, 0, 0)), (3, 2)),
+    "pooled": (conv(3, 20, 3, activation=LEAKY, pool=DARKNET_POOL), (6, 16)),
+    "pooled, odd": (conv(8, 32, 1, activation=LEAKY, pool=DARKNET_POOL), (5, 7)),
+    "pooled, odd, floor": (conv(3, 7, 3, stride=(2, 2), pool=Pool("max", (2, 2), (2, 2))), (9, 13)),
+    "depthwise": (conv(19, 19, 3, groups=19, activation=LEAKY, scale=noise(19)), (5, 11)),
+    "depthwise, strided": (conv(8, 8, 3, groups=8, stride=(2, 2)), (6, 19)),
+    "depthwise 5": (conv(24, 24, 5, groups=24, activation=Activation("silu")), (3, 10)),
+    "depthwise, dilated": (conv(5, 5, (2, 3), groups=5, dilation=(2, 2), stride=(1, 3)), (6, 9)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_against_the_reference(device, case):
+    check_conv(device, *CASES[case])
+
+
+@pytest.mark.parametrize("case", ["pointwise", "whole panels", "grouped", "depthwise"])
+def test_residual(device, case):
+    op, size = CASES[case]
+    check_conv(device, replace(op, final_activation=RELU), size, residual=True)
+
+
+def test_float16_weights(device):
+    op, size = CASES["pointwise"]
+    check_conv(
+        device, replace(op, weights=op.weights.astype(np.float16), bias=op.bias.astype(np.float16)), size
+    )
