@@ -25,6 +25,11 @@ class Config:
     description: str = ""
     licence: str = ""
 
+    @property
+    def files(self) -> list[str]:
+        """The network, then the weights, as written."""
+        return [file for file in (self.network, self.weights) if file]
+
 
 class _Table:
     """Hands out a table's values checked, and remembers which keys were asked for."""
@@ -83,7 +88,7 @@ def _is_labels(value: object) -> bool:
 
 def read_config(path: Path) -> Config:
     try:
-        top = _Table(tomllib.loads(read_text(path)), str(path))
+        top = _Table(tomllib.loads(read_text(path, strict=True)), str(path))
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid TOML: {error}") from None
     if (version := top.count("version") or VERSION) > VERSION:

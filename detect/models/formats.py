@@ -1,4 +1,4 @@
-"""The file formats, and finding the files that go together."""
+"""The file formats, and their readers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from detect.models.settings import Settings
 Reader = Callable[[Path, Path | None, Settings], Model]
 """Takes the network file, the weights file if there is one, and the settings."""
 
-NAMES_SUFFIXES = (".names",)
+WHAT_TO_GIVE = "Give a .weights, .caffemodel, .onnx or .toml file, or a name from `detect models`."
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,6 @@ class Format:
     name: str
     network_suffixes: tuple[str, ...]
     weights_suffixes: tuple[str, ...]
-
-    @property
-    def is_one_file(self) -> bool:
-        return self.network_suffixes == self.weights_suffixes
 
     def reader(self) -> Reader:
         """Imported on demand: protobuf and onnx are slow to load."""
@@ -44,23 +40,15 @@ def format_of(*paths: Path | None) -> Format:
     """The format of the first path that has a known ending."""
     given = [path for path in paths if path]
     for path in given:
+        if has_suffix(path, (".pt", ".pth")) and _is_pickled(path):
+            raise ModelError(f"{path} is a PyTorch checkpoint. Export it to ONNX, and give the .onnx file.")
         for format in (DARKNET, CAFFE, ONNX):
             if has_suffix(path, format.network_suffixes + format.weights_suffixes):
                 return format
-    raise ModelError(
-        f"{given[0]} is not a kind of model that detect reads: give a .weights, .caffemodel, .onnx or .toml file."
-    )
+    raise ModelError(f"{given[0]} is not a kind of model that detect reads. {WHAT_TO_GIVE}")
 
 
-def companions(path: Path, suffixes: tuple[str, ...], *others: Path) -> list[Path]:
-    """The files of one kind beside `path`; only the one that shares a stem with it or `others`, if any does."""
-    found = sorted(
-        file
-        for file in path.parent.iterdir()
-        if has_suffix(file, suffixes) and not file.name.startswith(".") and file.is_file()
-    )
-    for stem in (file.stem for file in (path, *others)):
-        for suffix in suffixes:
-            if same := [file for file in found if file.name.lower() == stem.lower() + suffix]:
-                return same[:1]
-    return found
+def _is_pickled(path: Path) -> bool:
+    """Faster R-CNN's network files end in .pt too."""
+    with path.open("rb") as file:
+        return file.read(2).startswith((b"PK", b"\x80"))

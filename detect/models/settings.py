@@ -29,6 +29,8 @@ class Settings:
     names: tuple[str, ...] | None = None
     """As given, so perhaps with a background class."""
     names_origin: str = "The config"
+    names_are_guessed: bool = False
+    """They come from a file that merely shares the model's folder, so names in the model itself win."""
     output: str | None = None
     """Which layer is the result, in a network with several heads."""
     head: Mapping[str, Any] = field(default_factory=dict)
@@ -82,15 +84,18 @@ class Settings:
 
         `count` leaves out any background class; `background` is its place among the network's scores.
         """
-        if self.names is None:
+        if self.names is None or (stated and self.names_are_guessed):
             return tuple(stated or map(str, range(count)))
         names = list(self.names)
-        if background is not None and background < len(names):
-            if len(names) == count + 1 or names[background].lower() in BACKGROUND_NAMES:
-                del names[background]
+        if background is not None and _has_background(names, count, background):
+            del names[background]
         if len(names) != count:
             raise ModelError(
-                f"{self.names_origin} names {len(names)} classes, but the model has {count}. "
-                "Give this model's own names file with --names."
+                f"{self.names_origin} names {len(names)} class{'es' * (len(names) != 1)}, "
+                f"but the model has {count}. Give this model's own names file with --names."
             )
         return tuple(names)
+
+
+def _has_background(names: list[str], count: int, index: int) -> bool:
+    return index < len(names) and (len(names) == count + 1 or names[index].lower() in BACKGROUND_NAMES)

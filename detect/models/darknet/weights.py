@@ -19,7 +19,7 @@ Deviation = Callable[[Floats], Floats]
 
 def training_deviation(variance: Floats) -> Floats:
     """The rule of Darknet's GPU code, with which models are trained."""
-    return np.sqrt(variance + np.float32(1e-5))
+    return (variance + 1e-5) ** 0.5
 
 
 def zeros(*shape: int) -> Floats:
