@@ -91,7 +91,8 @@ def _sample(op: Op, inputs: list[Floats], rng: np.random.Generator) -> Floats:
         case Activate():
             return _activated(op.activation, inputs[0])
         case Affine():
-            return inputs[0] * rng.choice(op.scale, SAMPLES) + rng.choice(op.shift, SAMPLES)
+            channels = rng.integers(op.scale.size, size=SAMPLES)
+            return inputs[0] * op.scale[channels] + op.shift[channels]
         case Normalize():
             return inputs[0] / sqrt(float(np.mean(inputs[0] ** 2)) + 1e-12)
         case Constant():
@@ -117,7 +118,7 @@ def _activated(activation: Activation, x: Floats) -> Floats:
         return np.tanh(x)
     if activation.curve == "mish":
         return x * np.tanh(np.logaddexp(x, 0))
-    gate = (1 + np.tanh(x / 2)) / 2
+    gate: Floats = (1 + np.tanh(x / 2)) / 2
     return x * gate if activation.curve in ("silu", "hard_swish") else gate
 
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from detect.errors import ModelError
 from detect.graph.graph import Graph
-from detect.graph.movement import Concat, Slice
+from detect.graph.movement import Concat
 from detect.graph.preprocessing import IMAGE, Fit, Preprocessing
+from detect.graph.yolo import add_region_head
 from detect.models.darknet.cfg import Section, read_sections
 from detect.models.darknet.keys import NEUTRAL, TRAINING_ONLY
 from detect.models.darknet.layers import LAYERS
@@ -64,6 +65,5 @@ def _join_heads(graph: Graph, heads: dict[str, Head]) -> int:
     """Pool every head's boxes and suppress them by the last head's rule. Returns the number of classes."""
     name, last = list(heads.items())[-1]
     rows = graph.add("candidates", Concat(1), *heads) if len(heads) > 1 else name
-    boxes, scores = graph.add("boxes", Slice(2, 0, 4), rows), graph.add("scores", Slice(2, 5), rows)
-    graph.outputs = (graph.add("nms", last.nms, boxes, scores),)
+    graph.outputs = (add_region_head(graph, "nms", rows, last.nms),)
     return last.classes
