@@ -9,6 +9,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
+os.environ["DETECT_OFFLINE"] = "1"  # no test may reach the manifest's addresses
+
 ROOT = Path(__file__).resolve().parent.parent
 
 # Else PoCL compiles each GPU kernel again for every shape of work-group.
