@@ -7,6 +7,9 @@
 #define INLINE static __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
+// Unrolls a loop whose count becomes a constant only when its function is inlined. By then the compiler has
+// given up on a plain UNROLL, and left the loop's arrays in memory.
+#define FOR_UP_TO(i, count, most) UNROLL for (int i = 0; i < (most); i++) if (i < (count))
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 
