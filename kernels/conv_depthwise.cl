@@ -11,12 +11,14 @@
 INLINE void add_window_row(vec *sums, TENSOR(x), int line, int left, global const vec *weights, const int width,
                            const int step) {
     vec taps[5];
-    UNROLL for (int k = 0; k < width; k++) taps[k] = weights[k];
-    UNROLL for (int i = 0; i < (STRIP - 1) * step + width; i++) {
+    FOR_UP_TO(k, width, 5) taps[k] = weights[k];
+    FOR_UP_TO(i, (STRIP - 1) * step + width, 2 * STRIP + 3) {
         if ((uint)(left + i) >= x.size[COLUMN]) continue;
         const vec value = LOAD_VEC(x, line + (left + i) * x.stride[COLUMN]);
-        UNROLL for (int k = 0; k < width; k++)
-            if (i >= k && (i - k) % step == 0 && (i - k) / step < STRIP) sums[(i - k) / step] += value * taps[k];
+        FOR_UP_TO(k, width, 5) {
+            if (step == 1 && i >= k && i - k < STRIP) sums[i - k] += value * taps[k];
+            if (step == 2 && i >= k && (i - k) % 2 == 0 && (i - k) / 2 < STRIP) sums[(i - k) / 2] += value * taps[k];
+        }
     }
 }
 

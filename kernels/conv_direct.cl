@@ -56,7 +56,7 @@ INLINE bool all_pixels(PerPixel mask) {
     return four.x & four.y & four.z & four.w;
 }
 
-#define FOR_TILE(i, v) UNROLL for (int i = 0; i < TILE_PIXELS; i++) UNROLL for (int v = 0; v < vectors; v++)
+#define FOR_TILE(i, v) UNROLL for (int i = 0; i < TILE_PIXELS; i++) FOR_UP_TO(v, vectors, 2)
 
 // Adds one window's products, at `down` and `across` input cells from the tile's own.
 INLINE void accumulate(vec sums[][2], const int vectors, const Tile *tile, TENSOR(x), const Conv conv, int down,
@@ -114,7 +114,7 @@ INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int fi
     }
     FOR_TILE(i, v) results[i][v] = sums[i][v];
     ROLLED for (int i = 0; i < TILE_PIXELS; i++) {
-        UNROLL for (int v = 0; v < vectors; v++) {
+        FOR_UP_TO(v, vectors, 2) {
             const int channel = filter + v * WIDTH;
             const int at_residual = conv.has_residual ? tile->residual.of[i] - residual.offset + channel : 0;
             finish(PASS_CONV, results[i][v], tile->target.of[i] - y.offset + channel, at_residual, count - v * WIDTH);

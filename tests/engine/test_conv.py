@@ -1,13 +1,15 @@
 """Each convolution kernel against the reference, on awkward shapes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
+from detect.engine.convolution import cpu
 from detect.graph.elementwise import RELU, Activation
 from detect.graph.spatial import Conv, Pool
-from tests.engine import check_op, noise
+from tests.engine import check_op, kernels_of, noise
 
 LEAKY = Activation(slope=0.1)
 DARKNET_POOL = Pool("max", (2, 2), (2, 2), (0, 0, 1, 1))
@@ -64,3 +66,20 @@ def test_float16_weights(device):
     check_conv(
         device, replace(op, weights=op.weights.astype(np.float16), bias=op.bias.astype(np.float16)), size
     )
+
+
+@pytest.mark.parametrize("tile", [4, 5, 6])
+@pytest.mark.parametrize(
+    ("op", "size", "residual"),
+    [
+        (conv(70, 37, 3, activation=LEAKY), (7, 11), False),
+        (conv(5, 16, 3, pads=(0, 2, 1, 0), final_activation=RELU), (19, 23), True),
+        (conv(16, 8, 3, activation=LEAKY, pool=DARKNET_POOL), (9, 7), False),
+        (conv(16, 8, 3, pool=Pool("max", (2, 2), (2, 2))), (5, 13), False),
+    ],
+)
+def test_winograd(devices, monkeypatch, tile, op, size, residual):
+    if "cpu" not in devices or (op.pool and tile % 2):
+        pytest.skip("not a case that it is given")
+    monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, size=tile))
+    assert "conv_winograd" in kernels_of(check_conv(devices["cpu"], op, size, residual=residual))

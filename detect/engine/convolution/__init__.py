@@ -12,5 +12,5 @@ def choose_method(job: ConvJob) -> Callable[[ConvJob], None]:
     if job.op.is_depthwise:
         return portable.depthwise
     if job.step.traits.is_cpu:
-        return cpu.direct
+        return cpu.choose(job)
     return portable.plain

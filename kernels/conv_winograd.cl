@@ -1,0 +1,207 @@
+// 3×3 convolution at stride 1 on a CPU, by Winograd's method on tiles of m×m outputs.
+//
+// Weights stay as conv_direct packs them, and are transformed in registers on their way into the products.
+// That costs two multiply-adds per vector; stored ready, they would be five times the size, slow to prepare,
+// and slower to stream from memory than to use.
+#include "conv.h"
+#include "winograd.h"
+#if CPU
+
+#define GROUP_TILES (WIDTH == 16 ? 9 : 5)  // tiles in registers at once; one fewer is also compiled
+#define SLAB 64                            // input channels taken at a time
+
+// One worker's scratch memory. A "position" is a pair of points.
+typedef struct {
+    global float *inputs;  // (slabs, positions, pitch, SLAB)
+    global vec *products;  // (positions, pitch, 2)
+    global vec *weights;   // (4, SLAB, 2): a transformed row's three taps, and one position's weights
+    int pitch;             // room for tiles
+} Workspace;
+
+INLINE void load_tile(const int m, Workspace space, int slot, Pixel tile, TENSOR(x), const Conv conv,
+                      global const float *zeros) {
+    const int n = m + 2, top = tile.row * m - conv.window.top, left = tile.column * m - conv.window.left;
+    global const float *corner = (global const float *)x_data + x.offset + PIXEL(x, tile.n, top, left);
+    global const float *cells[MAX_POINTS][MAX_POINTS];
+    ROLLED for (int i = 0; i < n; i++) {
+        FOR_UP_TO(j, n, MAX_POINTS) {
+            const bool inside = ((uint)(top + i) < x.size[ROW]) & ((uint)(left + j) < x.size[COLUMN]);
+            cells[i][j] = inside ? corner + PIXEL(x, 0, i, j) : zeros;
+        }
+    }
+    const size_t step = space.pitch * SLAB;
+    FOR_VECTORS(c, x.size[CHANNEL]) {
+        vec halfway[MAX_POINTS][MAX_POINTS], line[MAX_POINTS], result[MAX_POINTS];
+        ROLLED for (int i = 0; i < n; i++) {
+            FOR_UP_TO(j, n, MAX_POINTS) line[j] = *(global const loose_vec *)(cells[i][j] + c);
+            transform_inputs(m, line, halfway[i]);
+        }
+        global float *target = space.inputs + c / SLAB * n * n * step + slot * SLAB + c % SLAB;
+        ROLLED for (int j = 0; j < n; j++) {
+            FOR_UP_TO(i, n, MAX_POINTS) line[i] = halfway[i][j] * POINT_SCALES[m - 4][j];
+            transform_inputs(m, line, result);
+            FOR_UP_TO(i, n, MAX_POINTS)
+                *(global vec *)(target + (i * n + j) * step) = result[i] * POINT_SCALES[m - 4][i];
+        }
+    }
+}
+
+INLINE void finish_products(const int m, global const vec *products, int pitch, vec bias, vec *outputs) {
+    const int n = m + 2;
+    vec halfway[MAX_POINTS][MAX_POINTS], line[MAX_POINTS], result[MAX_POINTS];
+    ROLLED for (int j = 0; j < n; j++) {
+        FOR_UP_TO(i, n, MAX_POINTS) line[i] = products[(i * n + j) * pitch * 2];
+        if (j == 1) line[1] += bias;  // the point 1 counts once in every output
+        transform_products(m, line, halfway[j]);
+    }
+    ROLLED for (int i = 0; i < m; i++) {
+        FOR_UP_TO(j, n, MAX_POINTS) line[j] = halfway[j][i];
+        transform_products(m, line, result);
+        FOR_UP_TO(j, m, MAX_POINTS) outputs[i * MAX_POINTS + j] = result[j];
+    }
+}
+
+INLINE void store_tile(int m, const vec *outputs, Pixel tile, int channel, CONV_ARGUMENTS) {
+    const int rows = MIN(m, conv.rows - tile.row * m), columns = MIN(m, conv.columns - tile.column * m);
+    const int side = m >> conv.pooled, top = tile.row * side, left = tile.column * side;
+    const int kept_rows = MIN(side, y.size[ROW] - top), kept_columns = MIN(side, y.size[COLUMN] - left);
+    ROLLED for (int i = 0; i < kept_rows; i++) {
+        ROLLED for (int j = 0; j < kept_columns; j++) {
+            const vec *cell = outputs + ((i * MAX_POINTS + j) << conv.pooled);
+            vec sums = cell[0];
+            if (conv.pooled) {
+                const int across = 2 * j + 1 < columns, down = 2 * i + 1 < rows ? MAX_POINTS : 0;
+                const vec upper = MAX(sums, cell[across]), lower = MAX(cell[down], cell[down + across]);
+                sums = MAX(upper, lower);
+            }
+            finish(PASS_CONV, sums, PIXEL(y, tile.n, top + i, left + j) + channel,
+                   PIXEL(residual, tile.n, top + i, left + j) + channel, y.size[CHANNEL] - channel);
+        }
+    }
+}
+
+// Three rows of weights, to be evaluated at a point.
+typedef struct {
+    global const vec *taps;
+    size_t tap_step;
+    float point;
+} Polynomial;
+
+INLINE vec evaluate(Polynomial p, size_t index) {
+    global const vec *second = p.taps + p.tap_step, *third = second + p.tap_step;
+    return p.taps[index] + p.point * (second[index] + p.point * third[index]);
+}
+
+// One position's products for one group of tiles. If `evaluates`, it also makes the weights, for later groups.
+INLINE void multiply_group(const int tiles, const bool evaluates, Polynomial source, global vec *weights,
+                           global const float *inputs, global vec *products, int depth, bool adds,
+                           global const char *next_inputs, global const char *next_weights, size_t next_step) {
+    vec sums[GROUP_TILES][2];
+    FOR_UP_TO(t, tiles, GROUP_TILES) sums[t][0] = sums[t][1] = 0;
+    size_t k = 0;
+    ROLLED do {
+        PREFETCH(next_inputs + k * 4 * GROUP_TILES);
+        PREFETCH(next_weights);
+        next_weights += next_step;
+        UNROLL for (int v = 0; v < 2; v++) {
+            const vec weight = evaluates ? evaluate(source, 2 * k + v) : weights[2 * k + v];
+            if (evaluates) weights[2 * k + v] = weight;
+            FOR_UP_TO(t, tiles, GROUP_TILES) sums[t][v] += (inputs + k)[t * SLAB] * weight;
+        }
+    } while (++k < depth);
+    if (adds) FOR_UP_TO(t, 2 * tiles, 2 * GROUP_TILES) sums[t / 2][t % 2] += products[t];
+    FOR_UP_TO(t, 2 * tiles, 2 * GROUP_TILES) products[t] = sums[t / 2][t % 2];
+}
+
+// All positions for one slab of one panel. `raw` is its first tap; `next` is the slab to come, to prefetch.
+static __attribute__((noinline)) void multiply_slab(int n, Workspace space, global const float *inputs,
+                                                    int tile_count, global vec *raw, size_t tap_step,
+                                                    global const vec *next, int depth, bool adds) {
+    const int groups = (tile_count + GROUP_TILES - 1) / GROUP_TILES;
+    const int full_groups = tile_count - groups * (GROUP_TILES - 1);
+    int pass = 0;
+    ROLLED for (int i = 0; i < n; i++) {
+        // The points 0 and infinity just pick the first and last of three taps.
+        const bool picks_row = i == 0 || i == AT_INFINITY;
+        global vec *row = picks_row ? raw + (i ? 6 : 0) * tap_step : space.weights;
+        const size_t row_step = picks_row ? tap_step : 2 * SLAB;
+        if (!picks_row) {
+            const Polynomial middle = {raw + tap_step, 3 * tap_step, POINTS[i]};
+            ROLLED for (int k = 0; k < 2 * depth; k += 2)
+                row[row_step + k] = evaluate(middle, k), row[row_step + k + 1] = evaluate(middle, k + 1);
+        }
+        ROLLED for (int turn = 0; turn < n; turn++) {
+            // Those two come first, since they make the row's outer taps.
+            const int j = turn == 1 ? AT_INFINITY : turn > 1 && turn <= AT_INFINITY ? turn - 1 : turn;
+            Polynomial source = {row, row_step, POINTS[j]};
+            global vec *weights = space.weights + 6 * SLAB;
+            if (turn < 2) {
+                source.taps = raw + 2 * turn * tap_step, source.tap_step = 3 * tap_step, source.point = POINTS[i];
+                weights = row + 2 * turn * row_step;
+            }
+            bool evaluates = turn >= 2 || !picks_row;
+            global const float *from = inputs + (i * n + j) * space.pitch * SLAB;
+            global vec *to = space.products + (i * n + j) * space.pitch * 2;
+            const int coming = turn == 0 ? AT_INFINITY : turn == 1 ? -4 : j == AT_INFINITY - 1 ? 2 : 1;
+            const long ahead = (turn == n - 1 ? n - j : coming) * space.pitch * SLAB;
+            ROLLED for (int group = 0; group < groups; group++, pass++) {
+                // Each of the first 36 passes asks for a quarter of one of the next slab's taps.
+                global const char *wanted = (global const char *)(next + MIN(pass / 4, 8) * tap_step);
+                wanted += pass % 4 * SLAB * sizeof(vec) / 2;
+                const size_t pace = pass < 36 ? sizeof(vec) / 2 : 0;
+#define MULTIPLY(tiles, evaluates) \
+    multiply_group(tiles, evaluates, source, weights, from, to, depth, adds, (global const char *)(from + ahead), wanted, pace)
+                const int tiles = GROUP_TILES - (group >= full_groups);
+                if (tiles == GROUP_TILES) {
+                    if (evaluates) MULTIPLY(GROUP_TILES, true); else MULTIPLY(GROUP_TILES, false);
+                } else {
+                    if (evaluates) MULTIPLY(GROUP_TILES - 1, true); else MULTIPLY(GROUP_TILES - 1, false);
+                }
+                from += tiles * SLAB, to += tiles * 2;
+                evaluates = false;
+            }
+        }
+    }
+}
+
+// Calls a function with m as a constant, so that its loops unroll.
+#define FOR_SIZE(m, function, ...) \
+    (m == 4 ? function(4, __VA_ARGS__) : m == 5 ? function(5, __VA_ARGS__) : function(6, __VA_ARGS__))
+
+// A unit of work is one panel of filters over one block of tiles. A worker transforms a block's inputs once.
+kernel void conv_winograd(CONV_ARGUMENTS, global vec *weights, global const vec *bias, global const float *zeros,
+                          global float *scratch, int scratch_each, int m, int blocks, int pitch) {
+    const int n = m + 2, depth = x.size[CHANNEL], panels = (y.size[CHANNEL] + 2 * WIDTH - 1) / (2 * WIDTH);
+    const int tile_rows = (conv.rows + m - 1) / m, tile_columns = (conv.columns + m - 1) / m;
+    const int tile_count = y.size[BATCH] * tile_rows * tile_columns;
+    const size_t tap_step = 2 * depth, slab_floats = n * n * pitch * SLAB;
+    Workspace space;
+    space.weights = (global vec *)(scratch + get_global_id(1) * scratch_each);
+    space.products = space.weights + 8 * SLAB;
+    space.inputs = (global float *)(space.products + n * n * pitch * 2);
+    space.pitch = pitch;
+    int loaded = -1;
+    FOR_OUTER(unit, blocks * panels) {
+        const int block = unit / panels, panel = unit % panels;
+        const int first = (long)tile_count * block / blocks, length = (long)tile_count * (block + 1) / blocks - first;
+        ROLLED for (int t = 0; t < (block == loaded ? 0 : length); t++)
+            FOR_SIZE(m, load_tile, space, t, locate(first + t, tile_rows, tile_columns), PASS(x), conv, zeros);
+        loaded = block;
+        global vec *own = weights + panel * 9 * tap_step;
+        ROLLED for (int c = 0; c < depth; c += SLAB) {
+            global const vec *next = c + SLAB < depth ? own + 2 * (c + SLAB) : panel + 1 < panels ? own + 9 * tap_step : weights;
+            multiply_slab(n, space, space.inputs + c / SLAB * slab_floats, length, own + 2 * c, tap_step, next,
+                          MIN(SLAB, depth - c), c > 0);
+        }
+        ROLLED for (int t = 0; t < length; t++) {
+            const Pixel tile = locate(first + t, tile_rows, tile_columns);
+            ROLLED for (int v = 0; v < 2 && (2 * panel + v) * WIDTH < y.size[CHANNEL]; v++) {
+                vec outputs[MAX_POINTS * MAX_POINTS];
+                FOR_SIZE(m, finish_products, space.products + 2 * t + v, pitch, bias[2 * panel + v], outputs);
+                store_tile(m, outputs, tile, (2 * panel + v) * WIDTH, PASS_CONV);
+            }
+        }
+    }
+}
+
+#endif
