@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from detect.errors import ModelError
+from detect.graph.preprocessing import IMAGE_INFO
 from detect.models import companions, manifest, store
 from detect.models.config import Config, read_config
 from detect.models.download import Progress
@@ -113,6 +114,8 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
         )
 
     model = format.reader()(network, weights, settings)
+    if model.preprocessing.fit == "zoom" and IMAGE_INFO not in model.graph.inputs:
+        raise ModelError(f'{source.path} asks for fit = "zoom", which only Faster R-CNN networks take.')
     files = dict.fromkeys(filter(None, (source.path, network, weights, names, *model.files)))
     return replace(model, name=source.path.stem, files=tuple(files), has_weights=weights is not None)
 
