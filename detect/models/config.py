@@ -31,7 +31,7 @@ class Config:
         return [file for file in (self.network, self.weights) if file]
 
 
-class _Table:
+class Table:
     """Hands out a table's values checked, and remembers which keys were asked for."""
 
     def __init__(self, values: Mapping[str, Any], where: str) -> None:
@@ -74,12 +74,12 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and value != "" and "\0" not in value
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= MAX_NUMBER
 
 
 def _is_triple(value: object) -> bool:
-    return _is_number(value) or (isinstance(value, list) and len(value) == 3 and all(map(_is_number, value)))
+    return is_number(value) or (isinstance(value, list) and len(value) == 3 and all(map(is_number, value)))
 
 
 def _is_labels(value: object) -> bool:
@@ -88,7 +88,7 @@ def _is_labels(value: object) -> bool:
 
 def read_config(path: Path) -> Config:
     try:
-        top = _Table(tomllib.loads(read_text(path, strict=True)), str(path))
+        top = Table(tomllib.loads(read_text(path, strict=True)), str(path))
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid TOML: {error}") from None
     if (version := top.count("version") or VERSION) > VERSION:
@@ -97,7 +97,7 @@ def read_config(path: Path) -> Config:
     about = [top.text(key) or "" for key in ("family", "description", "licence")]
     labels = top.get("labels", _is_labels, "a list of names, or the path of a names file")
     output, head = top.text("output"), top.table("head")
-    image = _Table(top.table("input"), f"{path}, [input]")
+    image = Table(top.table("input"), f"{path}, [input]")
     top.refuse_others()
     if not (network or weights):
         raise ModelError(f'{path} names no model file: it needs a line such as weights = "model.onnx".')
@@ -115,7 +115,7 @@ def read_config(path: Path) -> Config:
         mean=image.triple("mean"),
         scale=image.triple("scale"),
         fit=image.choice("fit", get_args(Fit)),
-        fill=image.get("fill", _is_number, "a number"),
+        fill=image.get("fill", is_number, "a number"),
         names=None if labels is None else tuple(labels),
         names_origin=str(origin),
         output=output,

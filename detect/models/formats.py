@@ -1,5 +1,6 @@
 """The file formats, and their readers."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -41,7 +42,10 @@ def format_of(*paths: Path | None) -> Format:
     given = [path for path in paths if path]
     for path in given:
         if has_suffix(path, (".pt", ".pth")) and _is_pickled(path):
-            raise ModelError(f"{path} is a PyTorch checkpoint. Export it to ONNX, and give the .onnx file.")
+            raise ModelError(
+                f"{path} is a PyTorch checkpoint. Export it to ONNX, and give the .onnx file. "
+                f"For an Ultralytics model: yolo export model={shlex.quote(str(path))} format=onnx"
+            )
         for format in (DARKNET, CAFFE, ONNX):
             if has_suffix(path, format.network_suffixes + format.weights_suffixes):
                 return format
