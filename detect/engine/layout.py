@@ -9,6 +9,7 @@ from detect.engine.step import RULES, Resources, Step
 from detect.engine.tensor import CHANNELS_LAST, Tensor
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.roi import RoiOp
 from detect.graph.spatial import Conv
 
 _VIEWS = (Slice, Transpose, Reshape)
@@ -22,7 +23,8 @@ def half_tensors(graph: Graph) -> set[str]:
         if isinstance(node.op, Conv) or (node.name in chosen and layout == "channels_last"):
             chosen.add(node.inputs[0])
         elif node.name in chosen and layout == "like_input":
-            chosen.update(node.reads)
+            # Not the boxes that an ROI op reads beside its map.
+            chosen.update(node.reads[:1] if isinstance(node.op, RoiOp) else node.reads)
     return chosen - set(graph.outputs)
 
 

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 
 _KERNELS = files("detect.kernels")
-_BUILT_APART = {"conv_gpu.cl", "conv_nvidia.cl"}
+_BUILT_APART = {"conv_gpu.cl", "conv_nvidia.cl", "roi_align.cl", "roi_pool.cl"}
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 

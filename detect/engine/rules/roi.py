@@ -1,0 +1,79 @@
+"""ROI pooling and ROI align."""
+
+from dataclasses import replace
+
+from detect.engine.device import Program
+from detect.engine.step import Grid, Step, pack, rule
+from detect.engine.tensor import Tensor
+from detect.graph.graph import MAX_ELEMENTS
+from detect.graph.op import ceil_div
+from detect.graph.roi import RoiAlign, RoiPool
+
+_GPU_BLOCK = 32  # channels: one 128-byte line of each cell
+_GPU_GROUP = 128
+_MAX_GPU_GROUPS = 65535
+_CPU_VECTORS = 2
+_CPU_PACKED_VALUES = 1 << 20
+"""What is packed at a time, so that it is still in a cache when it is read."""
+_CELLS_PER_BIN = 24
+"""Packing this many cells takes about as long as gathering one bin's from an unpacked map."""
+
+
+@rule(RoiPool, "like_input")
+def roi_pool(op: RoiPool, step: Step, y: Tensor, x: Tensor, rois: Tensor) -> None:
+    _launch("roi_pool", step, y, x, rois, pack(float(op.spatial_scale), op.convention == "acl", 0, 0))
+
+
+@rule(RoiAlign, "like_input")
+def roi_align(op: RoiAlign, step: Step, y: Tensor, x: Tensor, rois: Tensor) -> None:
+    settings = pack(float(op.spatial_scale), op.convention == "acl", op.aligned, max(op.sampling_ratio, 0))
+    _launch("roi_align", step, y, x, rois, settings)
+
+
+def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, settings: bytes) -> None:
+    """Kernels work across channels, so a channels-first map is packed in blocks of them, if that pays."""
+    bins = y.reshaped((*y.shape[:2], y.shape[2] * y.shape[3]))
+    if bins is None:
+        patches = step.feature_map(y.shape, half=y.half)
+        _launch(kernel, step, patches, x, rois, settings)
+        step.copy(patches, y)
+        return
+    y = replace(y, strides=(*y.strides[:2], bins.strides[2] * y.shape[3], bins.strides[2]))
+    block = step.traits.width * _CPU_VECTORS if step.traits.is_cpu else _GPU_BLOCK
+    batch, channels, rows, columns = x.shape
+    planes = x.reshaped((batch, channels, rows * columns))
+    block_values = batch * rows * columns * block
+    is_dense = x.is_innermost(1) and not x.storage.borrowed
+    packs = (
+        not is_dense
+        and planes is not None
+        and planes.is_innermost(2)
+        and y.count // channels * _CELLS_PER_BIN * min(channels, block) > block_values
+        and block_values <= MAX_ELEMENTS
+    )
+    program = Program(f"{kernel}.cl", (("DENSE", is_dense or packs), ("BLOCK", block)))
+
+    def pool(patches: Tensor, source: Tensor, block_stride: int) -> None:
+        grid = _grid(step, rois.shape[0] * ceil_div(patches.shape[1], block))
+        step.launch(kernel, grid, patches, source, block_stride, rois, settings, program=program)
+
+    if planes is None or not packs:
+        pool(y, x, block * x.strides[1] if channels > block else 0)
+        return
+    room = _CPU_PACKED_VALUES if step.traits.is_cpu else MAX_ELEMENTS
+    blocks = min(max(room // block_values, 1), ceil_div(channels, block))
+    packed = Tensor.new((batch, blocks, rows * columns, block), half=x.half and not step.traits.is_cpu)
+    source = replace(packed, shape=x.shape, strides=(packed.strides[0], 1, columns * block, block))
+    for first in range(0, channels, blocks * block):
+        part = range(first, min(first + blocks * block, channels))
+        target = packed.sliced(1, range(ceil_div(len(part), block)))
+        grid = step.vector_grid(batch * target.shape[1] * ceil_div(rows * columns, step.traits.width), block)
+        step.launch("roi_pack", grid, target, planes.sliced(1, part), program=program)
+        pool(y.sliced(1, part), source, packed.strides[1])
+
+
+def _grid(step: Step, jobs: int) -> Grid:
+    if step.traits.is_cpu:
+        return step.grid(jobs)
+    group = step.group_size(_GPU_GROUP)
+    return Grid((min(jobs, _MAX_GPU_GROUPS) * group,), (group,))

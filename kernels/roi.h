@@ -1,0 +1,195 @@
+// What ROI pooling and ROI align share: reading a roi, walking its bins and storing them.
+// The file that includes this defines the two functions declared below. See detect/graph/roi.py.
+//
+// Build options: DENSE (x has adjacent channels, and slack), BLOCK (channels that are worked on together).
+#include "tensor.h"
+
+// Bin edges must round as the references' do.
+#pragma OPENCL FP_CONTRACT OFF
+
+#define MAX_COORDINATE 1048576.0f
+
+// The vectors that an item holds for each bin. On a CPU they share the cost of finding the bin's cells.
+#define DEPTH (CPU ? BLOCK / WIDTH : 1)
+#define FOR_DEPTH(d) UNROLL for (int d = 0; d < DEPTH; d++)
+
+typedef struct {
+    float scale;
+    int acl, aligned, sampling_ratio;
+} RoiRule;
+
+// A roi along one axis of the map.
+typedef struct {
+    float start, bin, spacing;
+    int samples, size, stride;
+} Axis;
+
+typedef struct {
+    Axis down, across;
+    int origin, channels;  // where this item's channels start in x, and how many lie from there on
+} Roi;
+
+INLINE Axis measure(RoiRule rule, float low, float high, int bins);
+INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column);
+
+// a / b for a small whole b, rounded correctly even where the device's division is not.
+INLINE float divided(float a, float b) {
+#if CPU
+    return a / b;
+#else
+    const float guess = a / b;
+    return guess + fma(-guess, b, a) / b;
+#endif
+}
+
+INLINE int rounded_down(float value) { return (int)value - (value < (int)value); }
+INLINE int rounded_up(float value) { return (int)value + (value > (int)value); }
+
+INLINE vec load_cell(TENSOR(x), Roi roi, int cell, int d) {
+#if DENSE
+    return LOAD_VEC(x, roi.origin + cell + d * WIDTH);
+#else
+    const int step = x.stride[CHANNEL], at = roi.origin + cell + d * WIDTH * step;
+    const int count = roi.channels - d * WIDTH;
+    vec values = 0;
+    if (count >= WIDTH) {
+        UNROLL for (int i = 0; i < WIDTH; i++) ((float *)&values)[i] = LOAD(x, at + i * step);
+    } else if (count > 0) {
+        values = LOAD_SPACED(x, at, step, count);
+    }
+    return values;
+#endif
+}
+
+// False for a roi that gives zeros.
+INLINE bool read_roi(Roi *roi, TENSOR(rois), int number, RoiRule rule, Tensor x, Tensor y) {
+    float row[5];
+    UNROLL for (int i = 0; i < 5; i++) row[i] = LOAD(rois, number * rois.stride[0] + i * rois.stride[1]);
+    bool usable = row[0] >= 0 && row[0] < MAX_COORDINATE * 1024 && (int)row[0] < x.size[BATCH];
+    UNROLL for (int i = 1; i < 5; i++) usable &= fabs(row[i] * rule.scale) <= MAX_COORDINATE;
+    if (!usable) return false;
+    roi->origin = (int)row[0] * x.stride[BATCH];
+    roi->down = measure(rule, row[2], row[4], y.size[ROW]);
+    roi->across = measure(rule, row[1], row[3], y.size[COLUMN]);
+    roi->down.size = x.size[ROW], roi->down.stride = x.stride[ROW];
+    roi->across.size = x.size[COLUMN], roi->across.stride = x.stride[COLUMN];
+    return true;
+}
+
+// Swaps rows and lanes. Each round moves one bit of the lane's number into the row's.
+INLINE void transpose(vec *rows) {
+    UNROLL for (int span = 1; span < WIDTH; span *= 2) {
+        vec dealt[WIDTH];
+        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
+            dealt[i] = (vec)(rows[2 * i].even, rows[2 * i + 1].even);
+            dealt[i + WIDTH / 2] = (vec)(rows[2 * i].odd, rows[2 * i + 1].odd);
+        }
+        UNROLL for (int i = 0; i < WIDTH; i++) rows[i] = dealt[i];
+    }
+}
+
+// Copies x, seen as (batch, channels, cells) with adjacent cells, to (batch, blocks, cells, BLOCK).
+kernel void roi_pack(TENSOR(y), TENSOR(x)) {
+    const int blocks = y.size[1], cells = y.size[2], runs = (cells + WIDTH - 1) / WIDTH;
+    FOR_OUTER(index, y.size[0] * blocks * runs) {
+        const Pixel p = locate(index, blocks, runs);
+        const int cell = p.column * WIDTH, count = cells - cell;
+        FOR_VECTORS(lane, BLOCK) {
+            const int channel = p.row * BLOCK + lane;
+            const int from = p.n * x.stride[0] + cell, to = p.n * y.stride[0] + p.row * y.stride[1] + lane;
+            if (count < WIDTH || channel + WIDTH > x.size[1]) {
+                ROLLED for (int i = 0; i < MIN(count, WIDTH); i++) {
+                    vec values = 0;
+                    if (channel < x.size[1])
+                        values = LOAD_SPACED(x, from + i + channel * x.stride[1], x.stride[1], x.size[1] - channel);
+                    STORE_SOME(y, to + (cell + i) * BLOCK, values, WIDTH);
+                }
+                continue;
+            }
+            vec tile[WIDTH];
+            UNROLL for (int i = 0; i < WIDTH; i++) tile[i] = LOAD_VEC(x, from + (channel + i) * x.stride[1]);
+            transpose(tile);
+            UNROLL for (int i = 0; i < WIDTH; i++) STORE_SOME(y, to + (cell + i) * BLOCK, tile[i], WIDTH);
+        }
+    }
+}
+
+// Channel c of x lies at c / BLOCK * block_stride + c % BLOCK * x.stride[CHANNEL]. The bins of y lie at even
+// steps. All rois take one block before any takes the next, so that the block stays in a cache.
+#define ROI_ARGUMENTS TENSOR(y), TENSOR(x), int block_stride, TENSOR(rois), RoiRule rule
+
+#if CPU
+
+kernel void ROI_KERNEL(ROI_ARGUMENTS) {
+    const int count = y.size[BATCH], bins = y.size[ROW] * y.size[COLUMN], bin_step = y.stride[COLUMN];
+    FOR_OUTER(job, count * ((y.size[CHANNEL] + BLOCK - 1) / BLOCK)) {
+        const int block = (uint)job / count, number = job - block * count;
+        Roi roi = {0};
+        const bool usable = read_roi(&roi, PASS(rois), number, rule, x, y);
+        roi.origin += block * block_stride, roi.channels = y.size[CHANNEL] - block * BLOCK;
+        int row = 0, column = 0;
+        ROLLED for (int first = 0; first < bins; first += WIDTH) {
+            const int length = MIN(WIDTH, bins - first);
+            vec run[DEPTH][WIDTH];
+            ROLLED for (int i = 0; i < length; i++) {
+                vec values[DEPTH] = {0};
+                if (usable) fill_bin(values, PASS(x), rule, roi, row, column);
+                FOR_DEPTH(d) run[d][i] = values[d];
+                if (++column == y.size[COLUMN]) column = 0, row++;
+            }
+            ROLLED for (int d = 0; d < DEPTH && d * WIDTH < roi.channels; d++) {
+                const int step = y.stride[CHANNEL], channels = roi.channels - d * WIDTH;
+                const int at = number * y.stride[BATCH] + (block * BLOCK + d * WIDTH) * step + first * bin_step;
+                if (bin_step == 1 && length == WIDTH && channels >= WIDTH) {
+                    transpose(run[d]);
+                    UNROLL for (int i = 0; i < WIDTH; i++) STORE_SOME(y, at + i * step, run[d][i], WIDTH);
+                } else {
+                    ROLLED for (int i = 0; i < length; i++)
+                        STORE_SPACED(y, at + i * bin_step, step, run[d][i], channels);
+                }
+            }
+        }
+    }
+}
+
+#else
+
+#define RUN 49  // bins at a time: the usual 7×7, and odd, which spreads a tile's rows over the banks
+
+// A work-group takes one block of one roi. Neighbouring items read neighbouring channels of a cell, and then
+// trade values through local memory, to write whatever is adjacent in y.
+kernel void ROI_KERNEL(ROI_ARGUMENTS) {
+    local float tile[BLOCK * RUN];
+    const int count = y.size[BATCH], bins = y.size[ROW] * y.size[COLUMN], team = BLOCK / WIDTH;
+    const int jobs = count * ((y.size[CHANNEL] + BLOCK - 1) / BLOCK);
+    for (int job = get_group_id(0); job < jobs; job += get_num_groups(0)) {
+        const int block = (uint)job / count, number = job - block * count;
+        const int channels = MIN(BLOCK, y.size[CHANNEL] - block * BLOCK);
+        const int at = number * y.stride[BATCH] + block * BLOCK * y.stride[CHANNEL];
+        Roi whole = {0};
+        const bool usable = read_roi(&whole, PASS(rois), number, rule, x, y);
+        for (int first = 0; first < bins; first += RUN) {
+            const int length = MIN(RUN, bins - first);
+            for (uint i = get_local_id(0); i < length * team; i += get_local_size(0)) {
+                const int lane = i % team * WIDTH, bin = first + i / team, row = (uint)bin / y.size[COLUMN];
+                Roi roi = whole;
+                roi.origin += block * block_stride + lane * x.stride[CHANNEL], roi.channels = channels - lane;
+                Lanes values = {(vec)0};
+                if (usable && lane < channels)
+                    fill_bin(&values.all, PASS(x), rule, roi, row, bin - row * y.size[COLUMN]);
+                UNROLL for (int k = 0; k < WIDTH; k++) tile[(lane + k) * RUN + i / team] = values.lane[k];
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            const bool by_bins = y.stride[COLUMN] < y.stride[CHANNEL];
+            for (uint i = get_local_id(0); i < BLOCK * RUN; i += get_local_size(0)) {
+                const int channel = by_bins ? i / RUN : i % BLOCK, bin = by_bins ? i % RUN : i / BLOCK;
+                if (channel < channels && bin < length)
+                    STORE(y, at + channel * y.stride[CHANNEL] + (first + bin) * y.stride[COLUMN],
+                          tile[channel * RUN + bin]);
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,71 @@
+// ROI align: the mean of a grid of bilinear samples in each bin.
+#define ROI_KERNEL roi_align
+#include "roi.h"
+
+#define FEW_SAMPLES 64  // no sampling ratio is larger, so more than this lie about a cell apart
+
+INLINE Axis measure(RoiRule rule, float low, float high, int bins) {
+    const float shift = rule.aligned ? 0.5f : 0.0f, start = low * rule.scale - shift;
+    const float length = high * rule.scale - shift - start;
+    const float bin = divided(rule.aligned ? length : MAX(length, 1.0f), bins);
+    const int samples = rule.sampling_ratio > 0 ? rule.sampling_ratio : rounded_up(rule.acl ? bin - 1e-5f : bin);
+    const Axis axis = {start, bin, divided(bin, MAX(samples, 1)), samples};
+    return axis;
+}
+
+// The samples of one bin along one axis. Those of a huge bin that lie far outside the map are left out.
+typedef struct {
+    float start;
+    int first, end;
+} Samples;
+
+INLINE Samples samples_of(RoiRule rule, Axis axis, int bin) {
+    Samples samples = {axis.start + bin * axis.bin, 0, axis.samples};
+    if (rule.acl) samples.start = MIN(MAX(samples.start, 0.0f), (float)axis.size);
+    if (axis.samples > FEW_SAMPLES) {
+        samples.first = MAX((int)((-1 - samples.start) / axis.spacing) - 2, 0);
+        samples.end = MIN((int)((axis.size - samples.start) / axis.spacing) + 2, axis.samples);
+    }
+    return samples;
+}
+
+// The two cells round a sample, and their weights.
+typedef struct {
+    int low, high;
+    float low_weight, high_weight;
+} Taps;
+
+INLINE Taps taps_of(RoiRule rule, Axis axis, Samples samples, int i) {
+    const float at = samples.start + (i + 0.5f) * axis.spacing;
+    // With acl, samples past the edge take its value; the last one visited stands for those left out.
+    const float weight = rule.acl ? (i == samples.end - 1 ? axis.samples - i : 1) : at >= -1 && at <= axis.size;
+    const float inside = MIN(MAX(at, 0.0f), (float)(axis.size - 1));
+    const int cell = MIN((int)inside, axis.size - 1);
+    const float fraction = inside - cell;
+    const Taps taps = {
+        cell * axis.stride, MIN(cell + 1, axis.size - 1) * axis.stride, weight * (1 - fraction), weight * fraction,
+    };
+    return taps;
+}
+
+INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
+#pragma OPENCL FP_CONTRACT ON
+    const Samples rows = samples_of(rule, roi.down, row), columns = samples_of(rule, roi.across, column);
+    ROLLED for (int i = rows.first; i < rows.end; i++) {
+        const Taps r = taps_of(rule, roi.down, rows, i);
+        if (r.low_weight + r.high_weight == 0) continue;
+        ROLLED for (int j = columns.first; j < columns.end; j++) {
+            const Taps c = taps_of(rule, roi.across, columns, j);
+            if (c.low_weight + c.high_weight == 0) continue;
+            FOR_DEPTH(d) {
+                const vec top = c.low_weight * load_cell(PASS(x), roi, r.low + c.low, d) +
+                                c.high_weight * load_cell(PASS(x), roi, r.low + c.high, d);
+                const vec bottom = c.low_weight * load_cell(PASS(x), roi, r.high + c.low, d) +
+                                   c.high_weight * load_cell(PASS(x), roi, r.high + c.high, d);
+                values[d] += r.low_weight * top + r.high_weight * bottom;
+            }
+        }
+    }
+    const float share = 1 / ((float)MAX(roi.down.samples, 1) * MAX(roi.across.samples, 1));
+    FOR_DEPTH(d) values[d] *= share;
+}

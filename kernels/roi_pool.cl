@@ -1,0 +1,44 @@
+// ROI pooling: the largest value among the whole cells of each bin.
+#define ROI_KERNEL roi_pool
+#include "roi.h"
+
+// Halves go away from zero.
+INLINE int nearest(float value) {
+    const int whole = (int)value;
+    return whole + (value - whole >= 0.5f) - (value - whole <= -0.5f);
+}
+
+INLINE Axis measure(RoiRule rule, float low, float high, int bins) {
+    const int start = nearest(low * rule.scale);
+    const float extent = (high - low) * rule.scale;
+    // The difference of two usable coordinates can still overflow before it is scaled.
+    const int length = rule.acl ? nearest(MIN(MAX(extent, 0.0f), 2 * MAX_COORDINATE))
+                                : nearest(high * rule.scale) - start + 1;
+    const Axis axis = {start, divided(MAX(length, 1), bins)};
+    return axis;
+}
+
+// The first cell of a bin, and the one after its last.
+INLINE int2 cells_of(Axis axis, int bin) {
+    const int first = (int)axis.start + (int)(bin * axis.bin);
+    const int end = (int)axis.start + rounded_up((bin + 1) * axis.bin);
+    return (int2)(MAX(first, 0), MIN(end, axis.size));
+}
+
+INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
+    const int2 rows = cells_of(roi.down, row), columns = cells_of(roi.across, column);
+    if (rows.x >= rows.y || columns.x >= columns.y) return;
+    FOR_DEPTH(d) values[d] = -INFINITY;
+    // Two rows and columns at a time, which makes for fewer and more even loops. A cell may count twice.
+    ROLLED for (int r = rows.x; r < rows.y; r += 2) {
+        const int top = r * roi.down.stride, bottom = MIN(r + 1, rows.y - 1) * roi.down.stride;
+        ROLLED for (int c = columns.x; c < columns.y; c += 2) {
+            const int left = c * roi.across.stride, right = MIN(c + 1, columns.y - 1) * roi.across.stride;
+            const int cells[4] = {top + left, top + right, bottom + left, bottom + right};
+            UNROLL for (int i = 0; i < 4; i++) FOR_DEPTH(d) {
+                const vec value = load_cell(PASS(x), roi, cells[i], d);
+                values[d] = MAX(value, values[d]);
+            }
+        }
+    }
+}

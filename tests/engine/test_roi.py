@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from detect.engine.network import Network
+from detect.graph.graph import Graph
+from detect.graph.roi import RoiAlign, RoiPool
+from detect.graph.spatial import Conv
+from tests.engine import check_graph, check_op, kernels_of, noise, one_op
+
+OPS = [
+    RoiPool((3, 6), 0.5),
+    RoiPool((2, 2), 0.7, "acl"),
+    RoiAlign((3, 6), 0.5, 2),
+    RoiAlign((2, 3), 0.7, aligned=True),
+    RoiAlign((2, 2), 0.5, convention="acl"),
+    RoiAlign((2, 1), 0.5, 3, convention="acl"),
+]
+AWKWARD = np.float32(
+    [
+        [0, 0, 0, 0, 0],
+        [1, 9, 8, 2, 1],  # inverted
+        [0, -9, -7, 3, 4],
+        [1, 0, 0, 14, 12],  # to the very edge
+        [0, 40, 40, 50, 60],
+        [0, -30, -30, -20, -20],
+        [1, -900, -700, 800, 1000],
+        [0, -1e6, -1e6, 1e6, 1e6],
+        [0, 0, 0, 1e30, 5],
+        [0, np.nan, 0, 5, 5],
+        [0, 0, -np.inf, 5, np.inf],
+        *[[batch, 1, 1, 5, 5] for batch in (-1, 2, 1e20, np.nan)],
+    ]
+)
+
+
+def random_rois(count, batch=2, reach=14):
+    rng = np.random.default_rng(count)
+    corners = np.sort(rng.uniform(-2, reach, (count, 2, 2)), 1).reshape(count, 4)
+    return np.column_stack([rng.integers(batch, size=count), corners]).astype(np.float32)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_awkward_rois_on_a_packed_map(device, op):
+    network = check_op(device, op, noise(2, 19, 6, 7), np.vstack([random_rois(3), AWKWARD]))
+    assert "roi_pack" in kernels_of(network)
+
+
+@pytest.mark.parametrize("op", [OPS[0], OPS[2]])
+def test_a_few_rois_are_read_in_place(device, op):
+    network = check_op(device, op, noise(2, 37, 20, 23), random_rois(1, reach=50))
+    assert "roi_pack" not in kernels_of(network)
+
+
+@pytest.mark.parametrize("op", [RoiPool((8, 9)), RoiAlign((8, 9), 1, 1)])
+def test_many_bins_and_channels(device, op):
+    check_op(device, op, noise(1, 70, 5, 7), random_rois(2, batch=1, reach=7))
+
+
+def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
+    if "cpu" not in devices:
+        pytest.skip("a GPU packs the whole map at once")
+    monkeypatch.setattr("detect.engine.rules.roi._CPU_PACKED_VALUES", 1)
+    network = check_op(devices["cpu"], OPS[0], noise(2, 70, 5, 4), random_rois(2))
+    assert kernels_of(network).count("roi_pack") > 1
+
+
+@pytest.mark.parametrize("op", [OPS[0], OPS[2]])
+def test_between_convolutions(device, op):
+    graph = Graph({"x": (2, 3, 6, 7), "rois": (3, 5)}, ("y",))
+    graph.add("map", Conv(noise(21, 3, 1, 1), noise(21)), "x")
+    graph.add("patches", op, "map", "rois")
+    graph.add("y", Conv(noise(4, 21, 3, 6), noise(4)), "patches")
+    network = check_graph(device, graph, {"x": noise(2, 3, 6, 7), "rois": random_rois(3)})
+    assert "roi_pack" not in kernels_of(network)
+
+
+def test_pooling_edges_are_float32s(device):
+    """At these lengths, exact arithmetic would put an edge elsewhere."""
+    rois = np.float32([[0, 0, 0, length - 1, 0] for length in (14, 49, 57, 114, 121)])
+    rising = np.arange(130, dtype=np.float32).reshape(1, 1, 1, -1)
+    for x in (rising, -rising):
+        check_op(device, RoiPool((1, 7)), x, rois, tolerance=0)
+
+
+def test_nothing_outside_a_roi_leaks_in(device):
+    x = np.full((1, 1, 6, 6), np.nan, np.float32)
+    x[..., 2:5, 2:5] = 1
+    graph, arrays = one_op(RoiPool((2, 2)), x, np.float32([[0, 2, 2, 4, 4]]))
+    assert (Network(graph, device).run(arrays)["y"] == 1).all()
