@@ -1,1 +1,57 @@
-"""Reads ONNX files."""
+"""The ONNX reader."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from detect.errors import ModelError
+from detect.graph.op import require, show
+from detect.graph.preprocessing import Preprocessing
+from detect.models.model import Model
+from detect.models.onnx.backbone import Backbone
+from detect.models.onnx.distance_head import fused_head
+from detect.models.onnx.heads import read_with_head
+from detect.models.onnx.network import read_network
+from detect.models.onnx.tensors import Tensor
+from detect.models.onnx.tracing import Mismatch
+from detect.models.onnx.ultralytics import DEFAULT_SIZE, is_ultralytics, read_ultralytics, refuse_other_tasks
+from detect.models.settings import Settings
+
+
+def read(network: Path, weights: Path | None, settings: Settings) -> Model:
+    """An ONNX file holds its own weights, or names the files that do."""
+    content = read_network(network)
+    refuse_other_tasks(content)
+    backbone = Backbone(content)
+    if settings.head:
+        return read_with_head(backbone, settings)
+    if not is_ultralytics(content):
+        size = backbone.size or settings.size or DEFAULT_SIZE
+        outputs = backbone.translate(Preprocessing(size), content.outputs)
+        if not _has_ultralytics_head(outputs, size):
+            _refuse_unknown(dict(zip(content.outputs, outputs, strict=True)), size)
+    return read_ultralytics(backbone, settings)
+
+
+def _has_ultralytics_head(outputs: list[Tensor], size: tuple[int, int]) -> bool:
+    """Tools that rewrite a model often drop its metadata."""
+    with suppress(Mismatch):
+        return len(outputs) == 1 and bool(fused_head(outputs[0], size))
+    return False
+
+
+def _refuse_unknown(outputs: dict[str, Tensor], size: tuple[int, int]) -> NoReturn:
+    shapes = [output.shape for output in outputs.values()]
+    listed = ", ".join(f"'{name}' ({show(output.shape)})" for name, output in outputs.items())
+    require(
+        any(sum(side > 1 for side in shape[1:]) > 1 or shape[:1] > (1,) for shape in shapes),
+        f"This looks like a classifier, since its output is {listed}; detect runs box detectors only.",
+    )
+    require(
+        all(shape[-2:] != size for shape in shapes),
+        f"This looks like a segmentation model, since its output is {listed}; detect runs box detectors only.",
+    )
+    raise ModelError(
+        f"The model does not say how its outputs become boxes: {listed}. "
+        "Describe it in a .toml config with a [head] table (see docs/onnx.md), and give that to -m."
+    )
