@@ -13,8 +13,7 @@ from detect.graph.op import require, show
 from detect.graph.preprocessing import IMAGE
 from detect.graph.ssd import PriorBox, add_ssd_head, prior_sides
 from detect.graph.yolo import Region, add_region_head
-from detect.models.config import _is_number as is_number
-from detect.models.config import _Table as Table
+from detect.models.config import Table, is_number
 from detect.models.model import Model
 from detect.models.onnx.backbone import Backbone, free_name
 from detect.models.onnx.ultralytics import read_ultralytics
