@@ -1,17 +1,14 @@
 // What ROI pooling and ROI align share: reading a roi, walking its bins and storing them.
 // The file that includes this defines the two functions declared below. See detect/graph/roi.py.
 //
-// Build options: DENSE (x has adjacent channels, and slack), BLOCK (channels that are worked on together).
+// Build options: DENSE (x has adjacent channels and slack, and on a GPU aligned cells),
+// BLOCK (channels taken together: WIDTH on a CPU).
 #include "tensor.h"
 
 // Bin edges must round as the references' do.
 #pragma OPENCL FP_CONTRACT OFF
 
 #define MAX_COORDINATE 1048576.0f
-
-// The vectors that an item holds for each bin. On a CPU they share the cost of finding the bin's cells.
-#define DEPTH (CPU ? BLOCK / WIDTH : 1)
-#define FOR_DEPTH(d) UNROLL for (int d = 0; d < DEPTH; d++)
 
 typedef struct {
     float scale;
@@ -20,7 +17,8 @@ typedef struct {
 
 // A roi along one axis of the map.
 typedef struct {
-    float start, bin, spacing;
+    float start, bin;
+    float spacing, share;  // between samples, and of each in its bin
     int samples, size, stride;
 } Axis;
 
@@ -30,7 +28,7 @@ typedef struct {
 } Roi;
 
 INLINE Axis measure(RoiRule rule, float low, float high, int bins);
-INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column);
+INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column);
 
 // a / b for a small whole b, rounded correctly even where the device's division is not.
 INLINE float divided(float a, float b) {
@@ -45,20 +43,14 @@ INLINE float divided(float a, float b) {
 INLINE int rounded_down(float value) { return (int)value - (value < (int)value); }
 INLINE int rounded_up(float value) { return (int)value + (value > (int)value); }
 
-INLINE vec load_cell(TENSOR(x), Roi roi, int cell, int d) {
-#if DENSE
-    return LOAD_VEC(x, roi.origin + cell + d * WIDTH);
-#else
-    const int step = x.stride[CHANNEL], at = roi.origin + cell + d * WIDTH * step;
-    const int count = roi.channels - d * WIDTH;
-    vec values = 0;
-    if (count >= WIDTH) {
-        UNROLL for (int i = 0; i < WIDTH; i++) ((float *)&values)[i] = LOAD(x, at + i * step);
-    } else if (count > 0) {
-        values = LOAD_SPACED(x, at, step, count);
-    }
-    return values;
-#endif
+INLINE vec load_cell(TENSOR(x), Roi roi, int cell) {
+    const int at = roi.origin + cell, step = x.stride[CHANNEL];
+    // The mask changes nothing, but lets a GPU's compiler drop its test for alignment.
+    if (DENSE) return load_vec(x_data, HALF && x.is_half, (x.offset + at) & (CPU ? -1 : -WIDTH));
+    if (roi.channels < WIDTH) return LOAD_SPACED(x, at, step, roi.channels);
+    Lanes values;
+    UNROLL for (int i = 0; i < WIDTH; i++) values.lane[i] = LOAD(x, at + i * step);
+    return values.all;
 }
 
 // False for a roi that gives zeros.
@@ -130,23 +122,19 @@ kernel void ROI_KERNEL(ROI_ARGUMENTS) {
         int row = 0, column = 0;
         ROLLED for (int first = 0; first < bins; first += WIDTH) {
             const int length = MIN(WIDTH, bins - first);
-            vec run[DEPTH][WIDTH];
+            vec run[WIDTH];
             ROLLED for (int i = 0; i < length; i++) {
-                vec values[DEPTH] = {0};
-                if (usable) fill_bin(values, PASS(x), rule, roi, row, column);
-                FOR_DEPTH(d) run[d][i] = values[d];
+                run[i] = usable ? bin_values(PASS(x), rule, roi, row, column) : 0;
                 if (++column == y.size[COLUMN]) column = 0, row++;
             }
-            ROLLED for (int d = 0; d < DEPTH && d * WIDTH < roi.channels; d++) {
-                const int step = y.stride[CHANNEL], channels = roi.channels - d * WIDTH;
-                const int at = number * y.stride[BATCH] + (block * BLOCK + d * WIDTH) * step + first * bin_step;
-                if (bin_step == 1 && length == WIDTH && channels >= WIDTH) {
-                    transpose(run[d]);
-                    UNROLL for (int i = 0; i < WIDTH; i++) STORE_SOME(y, at + i * step, run[d][i], WIDTH);
-                } else {
-                    ROLLED for (int i = 0; i < length; i++)
-                        STORE_SPACED(y, at + i * bin_step, step, run[d][i], channels);
-                }
+            const int step = y.stride[CHANNEL];
+            const int at = number * y.stride[BATCH] + block * BLOCK * step + first * bin_step;
+            if (bin_step == 1 && length == WIDTH && roi.channels >= WIDTH) {
+                transpose(run);
+                UNROLL for (int i = 0; i < WIDTH; i++) STORE_SOME(y, at + i * step, run[i], WIDTH);
+            } else {
+                ROLLED for (int i = 0; i < length; i++)
+                    STORE_SPACED(y, at + i * bin_step, step, run[i], roi.channels);
             }
         }
     }
@@ -176,7 +164,7 @@ kernel void ROI_KERNEL(ROI_ARGUMENTS) {
                 roi.origin += block * block_stride + lane * x.stride[CHANNEL], roi.channels = channels - lane;
                 Lanes values = {(vec)0};
                 if (usable && lane < channels)
-                    fill_bin(&values.all, PASS(x), rule, roi, row, bin - row * y.size[COLUMN]);
+                    values.all = bin_values(PASS(x), rule, roi, row, bin - row * y.size[COLUMN]);
                 UNROLL for (int k = 0; k < WIDTH; k++) tile[(lane + k) * RUN + i / team] = values.lane[k];
             }
             barrier(CLK_LOCAL_MEM_FENCE);

@@ -9,7 +9,7 @@ INLINE Axis measure(RoiRule rule, float low, float high, int bins) {
     const float length = high * rule.scale - shift - start;
     const float bin = divided(rule.aligned ? length : MAX(length, 1.0f), bins);
     const int samples = rule.sampling_ratio > 0 ? rule.sampling_ratio : rounded_up(rule.acl ? bin - 1e-5f : bin);
-    const Axis axis = {start, bin, divided(bin, MAX(samples, 1)), samples};
+    const Axis axis = {start, bin, divided(bin, MAX(samples, 1)), 1.0f / MAX(samples, 1), samples};
     return axis;
 }
 
@@ -48,24 +48,22 @@ INLINE Taps taps_of(RoiRule rule, Axis axis, Samples samples, int i) {
     return taps;
 }
 
-INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
+INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
 #pragma OPENCL FP_CONTRACT ON
     const Samples rows = samples_of(rule, roi.down, row), columns = samples_of(rule, roi.across, column);
+    vec total = 0;
     ROLLED for (int i = rows.first; i < rows.end; i++) {
         const Taps r = taps_of(rule, roi.down, rows, i);
         if (r.low_weight + r.high_weight == 0) continue;
         ROLLED for (int j = columns.first; j < columns.end; j++) {
             const Taps c = taps_of(rule, roi.across, columns, j);
             if (c.low_weight + c.high_weight == 0) continue;
-            FOR_DEPTH(d) {
-                const vec top = c.low_weight * load_cell(PASS(x), roi, r.low + c.low, d) +
-                                c.high_weight * load_cell(PASS(x), roi, r.low + c.high, d);
-                const vec bottom = c.low_weight * load_cell(PASS(x), roi, r.high + c.low, d) +
-                                   c.high_weight * load_cell(PASS(x), roi, r.high + c.high, d);
-                values[d] += r.low_weight * top + r.high_weight * bottom;
-            }
+            const vec top = c.low_weight * load_cell(PASS(x), roi, r.low + c.low) +
+                            c.high_weight * load_cell(PASS(x), roi, r.low + c.high);
+            const vec bottom = c.low_weight * load_cell(PASS(x), roi, r.high + c.low) +
+                               c.high_weight * load_cell(PASS(x), roi, r.high + c.high);
+            total += r.low_weight * top + r.high_weight * bottom;
         }
     }
-    const float share = 1 / ((float)MAX(roi.down.samples, 1) * MAX(roi.across.samples, 1));
-    FOR_DEPTH(d) values[d] *= share;
+    return total * roi.down.share * roi.across.share;
 }

@@ -25,20 +25,21 @@ INLINE int2 cells_of(Axis axis, int bin) {
     return (int2)(MAX(first, 0), MIN(end, axis.size));
 }
 
-INLINE void fill_bin(vec *values, TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
+INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
     const int2 rows = cells_of(roi.down, row), columns = cells_of(roi.across, column);
-    if (rows.x >= rows.y || columns.x >= columns.y) return;
-    FOR_DEPTH(d) values[d] = -INFINITY;
+    if (rows.x >= rows.y || columns.x >= columns.y) return 0;
+    vec largest = -INFINITY;
     // Two rows and columns at a time, which makes for fewer and more even loops. A cell may count twice.
     ROLLED for (int r = rows.x; r < rows.y; r += 2) {
         const int top = r * roi.down.stride, bottom = MIN(r + 1, rows.y - 1) * roi.down.stride;
         ROLLED for (int c = columns.x; c < columns.y; c += 2) {
             const int left = c * roi.across.stride, right = MIN(c + 1, columns.y - 1) * roi.across.stride;
             const int cells[4] = {top + left, top + right, bottom + left, bottom + right};
-            UNROLL for (int i = 0; i < 4; i++) FOR_DEPTH(d) {
-                const vec value = load_cell(PASS(x), roi, cells[i], d);
-                values[d] = MAX(value, values[d]);
+            UNROLL for (int i = 0; i < 4; i++) {
+                const vec value = load_cell(PASS(x), roi, cells[i]);
+                largest = MAX(value, largest);
             }
         }
     }
+    return largest;
 }

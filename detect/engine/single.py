@@ -1,7 +1,7 @@
 """Runs one op on a caller's arrays, keeping what it set up for the next call."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from threading import Lock
 from typing import Any
@@ -22,7 +22,7 @@ Queue = cl.CommandQueue
 to_device = pyopencl.array.to_device
 
 _NETWORKS_KEPT = 32
-_networks: dict[Hashable, Network] = {}
+_networks: dict[object, Network] = {}
 _lock = Lock()
 
 
@@ -38,7 +38,7 @@ def as_operand(name: str, values: Any, beside: Any = None) -> tuple[Any, Queue |
     dtype = np.float16 if values.dtype == np.float16 else np.float32
     if isinstance(values, np.ndarray):
         values = np.asarray(values, dtype, order="C")
-        if not isinstance(beside, DeviceArray):
+        if not isinstance(beside, DeviceArray) or beside.queue is None:
             return values, None
         values = to_device(beside.queue, values)
     if values.queue is None:

@@ -65,11 +65,12 @@ def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])
-def test_between_convolutions(device, op):
+@pytest.mark.parametrize("channels", [20, 21])
+def test_between_convolutions(device, op, channels):
     graph = Graph({"x": (2, 3, 6, 7), "rois": (3, 5)}, ("y",))
-    graph.add("map", Conv(noise(21, 3, 1, 1), noise(21)), "x")
+    graph.add("map", Conv(noise(channels, 3, 1, 1), noise(channels)), "x")
     graph.add("patches", op, "map", "rois")
-    graph.add("y", Conv(noise(4, 21, 3, 6), noise(4)), "patches")
+    graph.add("y", Conv(noise(4, channels, 3, 6), noise(4)), "patches")
     network = check_graph(device, graph, {"x": noise(2, 3, 6, 7), "rois": random_rois(3)})
     assert "roi_pack" not in kernels_of(network)
 

@@ -12,7 +12,6 @@ from detect.graph.roi import RoiAlign, RoiPool
 _GPU_BLOCK = 32  # channels: one 128-byte line of each cell
 _GPU_GROUP = 128
 _MAX_GPU_GROUPS = 65535
-_CPU_VECTORS = 2
 _CPU_PACKED_VALUES = 1 << 20
 """What is packed at a time, so that it is still in a cache when it is read."""
 _CELLS_PER_BIN = 24
@@ -39,11 +38,12 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         step.copy(patches, y)
         return
     y = replace(y, strides=(*y.strides[:2], bins.strides[2] * y.shape[3], bins.strides[2]))
-    block = step.traits.width * _CPU_VECTORS if step.traits.is_cpu else _GPU_BLOCK
+    block = step.traits.width if step.traits.is_cpu else _GPU_BLOCK
     batch, channels, rows, columns = x.shape
     planes = x.reshaped((batch, channels, rows * columns))
     block_values = batch * rows * columns * block
-    is_dense = x.is_innermost(1) and not x.storage.borrowed
+    is_aligned = step.traits.is_cpu or (x.is_aligned(step.traits.width) and channels > 1)
+    is_dense = x.is_innermost(1) and is_aligned and not x.storage.borrowed
     packs = (
         not is_dense
         and planes is not None
