@@ -15,7 +15,7 @@ from detect.engine.devices import choose_device
 from detect.errors import DeviceMemoryError, InputError, ModelError
 from detect.graph.graph import Graph
 from detect.graph.op import Pair
-from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Photo, Placement
+from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Placement
 from detect.models.load import Progress, load_model
 from detect.models.maps import graph_from_maps
 from detect.models.model import Model, ModelOptions
@@ -24,7 +24,7 @@ from detect.timing import Timing
 
 if TYPE_CHECKING:
     from detect.engine.network import Network
-    from detect.engine.photos import Pending, PhotoRunner
+    from detect.engine.photos import Pending, PhotoRunner, Staged
 
 Order = Literal["bgr", "rgb"]
 PerChannel = float | Sequence[float]
@@ -110,32 +110,32 @@ class Detector:
             from detect.media.photos import read_photo
 
             image, order = read_photo(Path(image)).pixels, "bgr"
-        photo = self._photo(image, order)
+        photo = self._stage(image, order, alone=True)
         (rows,) = self._runner.collect(self._runner.submit([photo], 1))
         return self._detections(rows, photo.placement, photo.size)
 
     def map(self, images: Iterable[Pixels], *, order: Order = "bgr") -> Iterator[Detections]:
-        """Detect in each array, in order. One batch is uploaded while the one before it runs."""
-        waiting: deque[tuple[list[Photo], Pending]] = deque()
+        """Detect in each array, in order. On a GPU, one batch is uploaded while the one before it runs."""
+        if self._device.kind == "cpu" and self.batch_size == 1:
+            yield from (self(image, order=order) for image in images)
+            return
+        running: deque[Pending] = deque()
 
         def finished(keep: int) -> Iterator[Detections]:
-            while len(waiting) > keep:
-                photos, pending = waiting.popleft()
-                for photo, rows in zip(photos, self._runner.collect(pending), strict=True):
+            while len(running) > keep:
+                pending = running.popleft()
+                for photo, rows in zip(pending.photos, self._runner.collect(pending), strict=True):
                     yield self._detections(rows, photo.placement, photo.size)
 
-        # A CPU reads the caller's pixels in place, so it must be done with them before the next are asked for:
-        # a camera loop may hand over the same array each time.
-        in_flight = 0 if self._device.kind == "cpu" else 1
-        photos: list[Photo] = []
+        photos: list[Staged] = []
         for image in images:
-            photos.append(self._photo(image, order))
+            photos.append(self._stage(image, order, alone=False))
             if len(photos) >= self.batch_size:
-                waiting.extend(self._submit(photos))
+                running.extend(self._submit(photos))
                 photos = []
-                yield from finished(in_flight)
-        waiting.extend(self._submit(photos))
-        yield from finished(0)
+                yield from finished(keep=1)
+        running.extend(self._submit(photos))
+        yield from finished(keep=0)
 
     def decode(self, maps: Array | Mapping[str, Array], image_size: Pair | None = None) -> Detections:
         """Run what lies downstream of NCHW feature maps made elsewhere, for a photo of (height, width).
@@ -179,7 +179,7 @@ class Detector:
             return wanted or 1
         return min(max(_GPU_BATCH_PIXELS // (preprocessing.size[0] * preprocessing.size[1]), 1), 32)
 
-    def _submit(self, photos: list[Photo]) -> Iterator[tuple[list[Photo], "Pending"]]:
+    def _submit(self, photos: list["Staged"]) -> Iterator["Pending"]:
         while photos:
             part = photos[: self.batch_size]
             # A last, short batch is rounded up, so that few plans are made.
@@ -191,10 +191,10 @@ class Detector:
                     raise
                 self.batch_size = places // 2
                 continue
-            yield part, pending
+            yield pending
             photos = photos[len(part) :]
 
-    def _photo(self, image: Pixels, order: Order) -> Photo:
+    def _stage(self, image: Pixels, order: Order, *, alone: bool) -> "Staged":
         if order not in ("bgr", "rgb"):
             raise InputError(f"The order of channels must be 'bgr' or 'rgb', not {order!r}.")
         if not isinstance(image, np.ndarray):
@@ -203,7 +203,7 @@ class Detector:
             raise InputError(
                 f"An image must be height × width × 3 of uint8, not {image.shape} of {image.dtype}."
             )
-        return Photo(image, order == "rgb", self.model.preprocessing.place(*image.shape[:2]))
+        return self._runner.stage(image, order == "rgb", alone=alone)
 
     def _detections(self, rows: Array, placement: Placement, size: Pair) -> Detections:
         rows = rows[: np.count_nonzero(rows[:, 5] >= 0)]

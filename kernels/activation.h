@@ -20,7 +20,10 @@ INLINE vec exp_vec(vec x) {
     return as_vec(as_ivec(1.0f + r * (0.99999970f + r * rest)) + (as_ivec(shifted) << 23));
 }
 
-INLINE vec sigmoid(vec x) { return 1.0f / (1.0f + exp_vec(-x)); }
+// Programs are built with exact division, which takes a GPU ten instructions.
+INLINE vec divide(vec a, vec b) { return CPU ? a / b : native_divide(a, b); }
+
+INLINE vec sigmoid(vec x) { return divide(1.0f, 1.0f + exp_vec(-x)); }
 
 INLINE vec ramp(Activation a, vec x) {
     x = x < 0.0f ? x * a.slope : x;
@@ -35,10 +38,10 @@ INLINE vec activate(Activation a, vec x) {
         return a.curve == HARD_SWISH ? x * gate : gate;
     }
     const vec e = exp_vec(x * (a.curve == EXP ? 1.0f : a.curve == TANH ? -2.0f : -1.0f));
-    if (a.curve == SILU) return x / (1.0f + e);
+    if (a.curve == SILU) return divide(x, 1.0f + e);
     if (a.curve == EXP) return e;
     // Mish is x tanh(ln(1 + 1/e)), which comes to x (1 + 2e) / (1 + 2e + 2e²).
     const vec top = a.curve == MISH ? 1.0f + 2.0f * e : a.curve == TANH ? 1.0f - e : (vec)1.0f;
-    const vec ratio = top / (a.curve == MISH ? top + 2.0f * e * e : 1.0f + e);
+    const vec ratio = divide(top, a.curve == MISH ? top + 2.0f * e * e : 1.0f + e);
     return a.curve == MISH ? x * ratio : ratio;
 }

@@ -8,7 +8,7 @@ typedef struct {
     long row_start, row_step, column_start, column_step;
     int rows, columns, pitch;
     int row_pairs;  // the photo holds only the two rows that each output row needs
-    int image, top, left, height, width;
+    int top, left, height, width;
     int reversed, gray;
     float fill, mean[4], scale[4];
 } Resize;
@@ -69,7 +69,7 @@ kernel void resize(global const uchar *photo, Resize r, TENSOR(y), global int *o
             vec value = 0;
             value.s0123 = (colour - mean) * scale;
             CHECK_RANGE(y, value, 3, overflow);
-            const int at = PIXEL(y, r.image, row, column);
+            const int at = PIXEL(y, 0, row, column);
             if (r.gray)
                 STORE(y, at, value.x);
             else if (y.stride[COLUMN] == 4 || (CPU && column + 1 < y.size[COLUMN]))

@@ -83,6 +83,9 @@ INLINE Pixel locate(int index, int rows, int columns) {
 #define STORE(t, index, value) store_one(VALUES_AT(t, index), value)
 // May read past a run of values, and so only from the engine's own buffers, which have slack.
 #define LOAD_VEC(t, index) load_vec(VALUES_AT(t, index))
+// On a GPU, for an index that is known to be a multiple of WIDTH.
+#define LOAD_ALIGNED(t, index) load_aligned(VALUES_AT(t, index))
+#define STORE_ALIGNED(t, index, value) store_aligned(VALUES_AT(t, index), value)
 // These touch the first `count` lanes and no more. A count above WIDTH means all.
 #define LOAD_SOME(t, index, count) load_some(VALUES_AT(t, index), count)
 #define LOAD_SPACED(t, index, step, count) load_spaced(VALUES_AT(t, index), step, count)
@@ -107,6 +110,25 @@ INLINE void store_one(global void *data, bool is_half, int index, float value) {
         ((global float *)data)[index] = value;
 }
 
+#if !CPU
+// Halves are converted in private memory: drivers split vloada_half4 and vstorea_half4 into single accesses.
+INLINE vec load_aligned(global const void *data, bool is_half, int index) {
+    if (!is_half) return *(global const vec *)((global const float *)data + index);
+    const ushort4 bits = *(global const ushort4 *)((global const ushort *)data + index);
+    return vload_half4(0, (const half *)&bits);
+}
+
+INLINE void store_aligned(global void *data, bool is_half, int index, vec value) {
+    ushort4 bits;
+    if (is_half) {
+        vstore_half4(value, 0, (half *)&bits);
+        *(global ushort4 *)((global ushort *)data + index) = bits;
+    } else {
+        *(global vec *)((global float *)data + index) = value;
+    }
+}
+#endif
+
 INLINE vec load_vec(global const void *data, bool is_half, int index) {
     global const float *floats = (global const float *)data + index;
     global const half *halves = (global const half *)data + index;
@@ -114,7 +136,7 @@ INLINE vec load_vec(global const void *data, bool is_half, int index) {
     return is_half ? JOIN(vload_half, WIDTH)(0, halves) : *(global const loose_vec *)floats;
 #else
     // Told of the alignment, a GPU loads all lanes with one instruction.
-    if (index % WIDTH == 0) return is_half ? JOIN(vloada_half, WIDTH)(0, halves) : *(global const vec *)floats;
+    if (index % WIDTH == 0) return load_aligned(data, is_half, index);
     return is_half ? JOIN(vload_half, WIDTH)(0, halves) : JOIN(vload, WIDTH)(0, floats);
 #endif
 }
@@ -147,9 +169,9 @@ INLINE void store_lanes(global void *data, bool is_half, int index, int step, ve
 }
 
 INLINE void store_some(global void *data, bool is_half, int index, vec value, int count) {
+#if CPU
     global float *floats = (global float *)data + index;
     global half *halves = (global half *)data + index;
-#if CPU
     if (count >= WIDTH) {
         if (is_half)
             JOIN(vstore_half, WIDTH)(value, 0, halves);
@@ -170,10 +192,7 @@ INLINE void store_some(global void *data, bool is_half, int index, vec value, in
     }
 #else
     if (count >= WIDTH && index % WIDTH == 0) {
-        if (is_half)
-            JOIN(vstorea_half, WIDTH)(value, 0, halves);
-        else
-            *(global vec *)floats = value;
+        store_aligned(data, is_half, index, value);
         return;
     }
 #endif
@@ -189,11 +208,11 @@ INLINE void store_spaced(global void *data, bool is_half, int index, int step, v
 
 // Sets *overflow if one of the first `count` lanes is about to be lost in a float16 tensor.
 #define CHECK_RANGE(t, value, count, overflow) \
-    if (HALF && t.is_half) check_half_range(value, count, overflow)
+    if (HALF && t.is_half && !fits_half(value, count)) atomic_or(overflow, 1)
 
-INLINE void check_half_range(vec value, int count, global int *overflow) {
+INLINE bool fits_half(vec value, int count) {
     const Lanes values = {value};
     bool fits = true;
     UNROLL for (int i = 0; i < WIDTH; i++) fits &= i >= count || fabs(values.lane[i]) <= 65504.0f;
-    if (!fits) atomic_or(overflow, 1);
+    return fits;
 }

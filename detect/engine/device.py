@@ -1,6 +1,7 @@
 """One open OpenCL device: what it is like, its programs and its memory."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -57,6 +58,10 @@ class Program(NamedTuple):
     file: str | None = None
     defines: tuple[tuple[str, int], ...] = ()
 
+    @classmethod
+    def of(cls, file: str, options: Mapping[str, int]) -> "Program":
+        return cls(file, tuple((name.upper(), value) for name, value in options.items()))
+
 
 class Device:
     def __init__(self, context: cl.Context, handle: cl.Device, traits: Traits | None = None) -> None:
@@ -90,7 +95,7 @@ class Device:
             ]
             if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
                 options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-            with self.errors():
+            with self.errors(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 self._programs[program, half] = cl.Program(self.context, program_source(program.file)).build(
                     options
                 )

@@ -33,6 +33,13 @@ class BoundLaunch:
                 self.borrowed.append((index, value))
             else:
                 self.kernel.set_arg(index, value.buffer)
+        self._values = values
+
+    def update(self, index: int, value: bytes) -> None:
+        """Change a struct argument. pyopencl takes microseconds over it, so the same value is not set again."""
+        if value != self._values[index]:
+            self._values[index] = value
+            self.kernel.set_arg(index, value)
 
 
 def _values(argument: Argument) -> tuple[Storage | bytes, ...]:

@@ -1,6 +1,7 @@
 """A graph made ready on a device. Packed weights and buffers belong to it; plans are cheap."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from detect.engine.launcher import Launcher, Progress
 from detect.engine.plan import Plan
 from detect.engine.step import Resources
 from detect.engine.tensor import Storage, Tensor
-from detect.errors import ModelError
+from detect.errors import DeviceError, ModelError
 from detect.graph.graph import Graph
 from detect.graph.op import Shape
 from detect.graph.passes import optimised
@@ -37,11 +38,15 @@ class Network:
         queue: cl.CommandQueue | None = None,
         timing: Timing | None = None,
         progress: Progress | None = None,
+        tensor_cores: bool | None = None,
     ) -> None:
         """`half` stores feature maps and weights as float16, on a GPU. Ops are timed if the queue profiles."""
         self.graph = optimised(graph)
         self.device = device
-        self.resources = Resources(device, half and not device.traits.is_cpu)
+        half = half and not device.traits.is_cpu
+        self.resources = Resources(
+            device, half, half and has_tensor_cores(device) if tensor_cores is None else tensor_cores
+        )
         self.launcher = Launcher(device, queue or device.queue(), timing or Timing(), progress)
         self._pool = BufferPool(device)
         self._plans: dict[Hashable, Plan] = {}
@@ -138,6 +143,21 @@ class Network:
             half_outputs=half_outputs,
             borrowed_outputs=True,
         )
+
+
+@cache
+def has_tensor_cores(device: Device) -> bool:
+    """By compute capability, and confirmed by a product of small integers, which float16 holds exactly."""
+    if (device.traits.nvidia_capability or (0, 0)) < (8, 0):
+        return False
+    x, weights = (np.arange(2 * 64 * 64, dtype=np.float32) ** 2 % 7 - 3).reshape(2, 64, 64)
+    graph = Graph({"x": (64, 64, 1, 1)}, ("y",))
+    graph.add("y", Conv(weights[..., None, None], np.zeros(64, np.float32)), "x")
+    try:
+        product = Network(graph, device, half=True, tensor_cores=True).run({"x": x[..., None, None]})["y"]
+    except DeviceError:
+        return False
+    return np.array_equal(product[..., 0, 0], np.einsum("nc,fc->nf", x, weights))
 
 
 def _as_floats(array: Array) -> Array:

@@ -2,7 +2,9 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from functools import cached_property
+from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -11,120 +13,146 @@ from detect.arrays import Array, Pixels
 from detect.engine.launcher import BoundLaunch
 from detect.engine.network import Network
 from detect.engine.plan import Plan
+from detect.engine.staging import Slot, Staging
 from detect.engine.step import Copy, Step
-from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
+from detect.engine.tensor import Storage, Tensor
 from detect.graph.graph import Node
 from detect.graph.op import Pair
-from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Photo, Preprocessing
+from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Placement, Preprocessing
 from detect.timing import OpTiming
 
-_RESIZE = struct.Struct("4q11i9f")
+_RESIZE = struct.Struct("4q10i9f4x")
 _ONE = 1 << 32  # in the resize kernel's fixed-point positions
 
 
-@dataclass
-class Pending:
+class Staged(NamedTuple):
+    """A photo on its way to the device."""
+
+    size: Pair
+    placement: Placement
+    settings: bytes
+    """The kernel's Resize struct."""
+    buffer: cl.Buffer
+    slot: Slot | None
+    """None where the device reads the caller's own array."""
+
+
+class Pending(NamedTuple):
     """A batch on its way through the device."""
 
+    photos: Sequence[Staged]
+    results: Slot
     rows: Array
-    flag: Array
-    event: cl.Event
-    held: list[object] = field(default_factory=list)
-    """What the device reads from, kept alive until it is done."""
+    transfers: list[cl.Event]
+    """The last one brings the rows."""
 
 
 class PhotoRunner:
     def __init__(self, network: Network, preprocessing: Preprocessing) -> None:
         self._network = network
         self._preprocessing = preprocessing
+        self._queue = network.launcher.queue
+        self._staging = Staging(network.device, self._queue)
+        self._result_staging = Staging(network.device, self._queue)
+        self._step = Step(Node("resize", Copy(), ()), network.resources)
 
-    def submit(self, photos: Sequence[Photo], batch: int) -> Pending:
-        """Start on photos that share a canvas, in a plan for `batch` or more of them."""
-        network, launcher = self._network, self._network.launcher
+    def stage(self, pixels: Pixels, is_rgb: bool, *, alone: bool) -> Staged:
+        """Start to upload a photo. The array may change on return, unless it runs `alone`: submitted and
+        collected before any other is staged."""
+        start, device = perf_counter(), self._network.device
+        size = rows, columns = pixels.shape[0], pixels.shape[1]
+        model = self._preprocessing
+        place = model.place(rows, columns)
+        if pixels.strides[2] == -1:
+            pixels, is_rgb = pixels[..., ::-1], not is_rgb
+        row_step = round(_ONE / (place.zoom or place.height / rows))
+        column_step = round(_ONE / (place.zoom or place.width / columns))
+        row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
+        in_place = alone and device.traits.is_cpu and pixels.flags.c_contiguous
+        row_pairs = rows > 4 * place.height and not in_place
+        if row_pairs:
+            first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
+            pixels = pixels[(first[:, None] + (0, 1)).ravel()]
+        settings = _RESIZE.pack(
+            *(row_start, row_step, column_start, column_step, rows, columns, 3 * columns, row_pairs),
+            *(place.top, place.left, place.height, place.width),
+            *(is_rgb == (model.channels == "bgr"), model.channels == "gray"),
+            *(model.fill, *model.mean, 0, *model.scale, 0),
+        )
+        with device.errors():
+            slot = (
+                None if in_place else self._staging.send(pixels, self._queue if alone else self._upload_queue)
+            )
+            buffer = slot.buffer if slot else device.borrow(pixels)
+        self._network.launcher.timing.add("upload", perf_counter() - start)
+        return Staged(size, place, settings, buffer, slot)
+
+    def submit(self, photos: Sequence[Staged], batch: int) -> Pending:
+        """Start on photos that share a canvas, in a plan with `batch` places."""
+        network, launcher, queue = self._network, self._network.launcher, self._queue
         with network.device.errors():
-            canvas = photos[0].placement.canvas
+            canvas, last = photos[0].placement.canvas, photos[-1].slot
             plan = network.plan((batch, canvas), lambda: self._inputs(batch, canvas))
-            resize = self._resize(plan)
-            held: list[object] = []
-            for index, photo in enumerate(photos):
-                with launcher.timing.stage("upload"):
-                    pixels, settings = self._source(photo, index)
-                    buffer = self._upload(pixels)
-                held += [pixels, buffer]
-                resize.kernel.set_arg(0, buffer)
-                resize.kernel.set_arg(1, settings)
-                launcher.enqueue_first([resize])
-            if IMAGE_INFO in network.graph.inputs and (info := plan.inputs[IMAGE_INFO].storage.allocation):
-                values = np.array([p.placement.info(p.size) for p in photos], np.float32)
-                held.append(
-                    cl.enqueue_copy(launcher.queue, info, np.resize(values, (batch, 5)), is_blocking=False)
-                )
+            plan.feeders = plan.feeders or self._resizes(plan)
+            if last and last.upload and last.upload.command_queue != queue:
+                cl.enqueue_barrier(queue, wait_for=[last.upload])
+            for resize, photo in zip(plan.feeders, photos, strict=False):
+                resize.kernel.set_arg(0, photo.buffer)
+                resize.update(1, photo.settings)
+            launcher.enqueue_first(plan.feeders[: len(photos)])
+            transfers = []
+            if info := plan.inputs[IMAGE_INFO].storage.allocation:
+                values = np.resize(np.float32([p.placement.info(p.size) for p in photos]), (batch, 5))
+                if values.tobytes() != plan.info:
+                    plan.info = values.tobytes()
+                    transfers.append(cl.enqueue_copy(queue, info, values, is_blocking=False))
             plan.enqueue()
+
             (output,) = plan.outputs.values()
-            rows, flag = np.empty((len(photos), *output.shape[1:]), np.float32), np.zeros(1, np.int32)
+            size = output.nbytes // batch * len(photos)
+            results = self._result_staging.take(size + 4)
+            rows = results.host[4 : 4 + size].view(np.float32).reshape(len(photos), *output.shape[1:])
             if network.resources.half:
-                held.append(
-                    cl.enqueue_copy(
-                        launcher.queue, flag, network.resources.overflow.buffer, is_blocking=False
-                    )
-                )
-            event = cl.enqueue_copy(launcher.queue, rows, output.storage.buffer, is_blocking=False)
-            launcher.queue.flush()
+                flag = network.resources.overflow.buffer
+                transfers.append(cl.enqueue_copy(queue, results.host[:4], flag, is_blocking=False))
+            transfers.append(cl.enqueue_copy(queue, rows, output.storage.buffer, is_blocking=False))
+            queue.flush()
             launcher.account()
-        return Pending(rows, flag, event, held)
+        return Pending(photos, results, rows, transfers)
 
     def collect(self, pending: Pending) -> Array:
         """Wait for a batch, and return its Nms rows."""
         with self._network.device.errors():
-            pending.event.wait()
-            self._network.check_overflow(pending.flag)
-        return pending.rows
+            pending.transfers[-1].wait()
+            self._network.check_overflow(pending.results.host[:4].view(np.int32))
+        rows = pending.rows.copy()
+        self._result_staging.release(pending.results)
+        for photo in pending.photos:
+            if photo.slot:
+                self._staging.release(photo.slot)
+        return rows
+
+    @cached_property
+    def _upload_queue(self) -> cl.CommandQueue:
+        return self._network.device.queue()
 
     def _inputs(self, batch: int, canvas: Pair) -> dict[str, Tensor]:
-        network = self._network
+        network, device = self._network, self._network.device
         shape = (batch, network.graph.inputs[IMAGE][1], *canvas)
-        gap = 1 if shape[1] == 3 and not network.device.traits.is_cpu else 0
-        image = Tensor.new(shape, CHANNELS_LAST, half=network.resources.half, gap=gap)
+        image = self._step.feature_map(shape, half=network.resources.half)
+        device.require_room([image.storage.size])
         # Zeros, since a batch that is not full runs its spare places too.
-        image.storage.allocation = network.device.upload(
-            network.device.host_array((image.storage.size,), np.dtype(np.uint8))
-        )
+        image.storage.allocation = device.upload(device.host_array((image.storage.size,), np.dtype(np.uint8)))
         return {IMAGE: image, IMAGE_INFO: Tensor.new((batch, 5))}
 
-    def _resize(self, plan: Plan) -> BoundLaunch:
-        if plan.feeder is None:
-            image = plan.inputs[IMAGE]
-            step = Step(Node("resize", Copy(), ()), self._network.resources)
-            photo, overflow = Storage(0, borrowed=True), self._network.resources.overflow
-            step.launch("resize", step.grid(*image.shape[2:]), photo, bytes(_RESIZE.size), image, overflow)
-            moved = 2 * image.nbytes
-            row = OpTiming("resize", "resize", (("resize", "resize"),), image.shape, "resize", bytes=moved)
-            (plan.feeder,) = self._network.launcher.bind([(step.launches[0], row)], plan.half)
-        return plan.feeder
-
-    def _source(self, photo: Photo, index: int) -> tuple[Pixels, bytes]:
-        """The contiguous bytes to upload, and the kernel's Resize struct for them."""
-        pixels, is_rgb, place, settings = photo.pixels, photo.is_rgb, photo.placement, self._preprocessing
-        if pixels.strides[2] == -1:
-            pixels, is_rgb = pixels[..., ::-1], not is_rgb
-        rows, columns = pixels.shape[:2]
-        row_step = round(_ONE / (place.zoom or place.height / rows))
-        column_step = round(_ONE / (place.zoom or place.width / columns))
-        row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
-        in_place = self._network.device.traits.is_cpu and pixels.flags.c_contiguous
-        row_pairs = rows > 3 * place.height and not in_place
-        if row_pairs:
-            first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
-            pixels = pixels[(first[:, None] + (0, 1)).ravel()]
-        return np.ascontiguousarray(pixels), _RESIZE.pack(
-            *(row_start, row_step, column_start, column_step, rows, columns, 3 * columns, row_pairs),
-            *(index, place.top, place.left, place.height, place.width),
-            *(is_rgb == (settings.channels == "bgr"), settings.channels == "gray"),
-            *(settings.fill, *settings.mean, 0, *settings.scale, 0),
+    def _resizes(self, plan: Plan) -> list[BoundLaunch]:
+        """One launch for each place in the batch."""
+        step, images = Step(self._step.node, self._network.resources), plan.inputs[IMAGE]
+        grid, photo = step.grid(*images.shape[2:]), Storage(0, borrowed=True)
+        for index in range(images.shape[0]):
+            image = images.sliced(0, range(index, index + 1))
+            step.launch("resize", grid, photo, bytes(_RESIZE.size), image, step.resources.overflow)
+        row = OpTiming(
+            "resize", "resize", (("resize", "resize"),), images.shape, "resize", bytes=2 * images.nbytes
         )
-
-    def _upload(self, pixels: Pixels) -> cl.Buffer:
-        device = self._network.device
-        if device.traits.is_cpu:
-            return device.borrow(pixels)
-        return cl.Buffer(device.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=pixels)
+        return self._network.launcher.bind([(launch, row) for launch in step.launches], plan.half)

@@ -28,8 +28,10 @@ class Plan:
         borrowed_outputs: bool = False,
     ) -> None:
         self.inputs = inputs
-        self.feeder: BoundLaunch | None = None
-        """A launch that fills an input, kept here for whoever made it."""
+        self.feeders: list[BoundLaunch] = []
+        """Launches that fill an input, kept here for whoever made them."""
+        self.info = b""
+        """What was last written to the IMAGE_INFO input."""
         self._launcher = launcher
         halves = half_tensors(graph) if resources.half else set()
         tensors, steps = lay_out(

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -56,6 +56,7 @@ class Resources:
 
     device: Device
     half: bool
+    tensor_cores: bool = False
     constants: dict[Hashable, Tensor] = field(default_factory=dict)
 
     def constant(
@@ -82,6 +83,12 @@ class Step:
         self.resources = resources
         self.traits = resources.device.traits
         self.launches: list[Launch] = []
+
+    def part(self, name: Hashable) -> "Step":
+        """A step that adds to this one's launches, and has constants of its own."""
+        part = Step(replace(self.node, name=f"{self.node.name}[{name}]"), self.resources)
+        part.launches = self.launches
+        return part
 
     def launch(self, kernel: str, grid: Grid, *arguments: Argument, program: Program | None = None) -> None:
         self.launches.append(Launch(kernel, grid, arguments, program or Program()))
@@ -127,8 +134,11 @@ class Step:
 
     def feature_map(self, shape: Shape, *, half: bool = False) -> Tensor:
         """A new channels-last tensor."""
-        # Pixels a multiple of 1 KiB apart would compete for the same few lines of a CPU's first cache.
-        gap = 16 if self.traits.is_cpu and shape[1] % 256 == 0 and shape[2] * shape[3] > 1 else 0
+        if self.traits.is_cpu:
+            # Pixels a multiple of 1 KiB apart would compete for the same few lines of the first cache.
+            gap = 16 if shape[1] % 256 == 0 and shape[2] * shape[3] > 1 else 0
+        else:
+            gap = -shape[1] % (4 if shape[1] <= 4 else 8)  # each pixel starts on a vector's boundary
         return Tensor.new(shape, CHANNELS_LAST, half=half, gap=gap)
 
     def channels_last(self, x: Tensor, *, half: bool | None = None) -> Tensor:

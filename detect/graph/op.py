@@ -58,3 +58,7 @@ def with_axis(shape: Shape, axis: int, size: int) -> Shape:
 
 def ceil_div(amount: int, step: int) -> int:
     return -(-amount // step)
+
+
+def round_up(amount: int, step: int) -> int:
+    return ceil_div(amount, step) * step

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from detect.arrays import Floats, Pixels
+from detect.arrays import Floats
 from detect.graph.op import Pair
 
 IMAGE = "image"
@@ -45,17 +45,6 @@ class Placement(NamedTuple):
         with np.errstate(over="ignore"):
             corners: NDArray[np.float32] = np.fmin(np.fmax(boxes * factor - shift, 0), limit)
         return corners
-
-
-class Photo(NamedTuple):
-    pixels: Pixels
-    """Height × width × 3."""
-    is_rgb: bool
-    placement: Placement
-
-    @property
-    def size(self) -> Pair:
-        return self.pixels.shape[0], self.pixels.shape[1]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from detect.engine.convolution import cpu
+from detect.engine import sources
+from detect.engine.convolution import cpu, gpu, nvidia
+from detect.engine.network import has_tensor_cores
 from detect.graph.elementwise import RELU, Activation
 from detect.graph.spatial import Conv, Pool
 from tests.engine import check_op, kernels_of, noise
@@ -83,3 +87,49 @@ def test_winograd(devices, monkeypatch, tile, op, size, residual):
         pytest.skip("not a case that it is given")
     monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, size=tile))
     assert "conv_winograd" in kernels_of(check_conv(devices["cpu"], op, size, residual=residual))
+
+
+HALF_TOLERANCE = 2e-3  # inputs and weights are each rounded to 11 bits
+TILE_CASES = {
+    "tails": (conv(20, 150, 3, activation=Activation("silu"), final_activation=RELU), (3, 5), True),
+    "slabs": (conv(64, 16, (2, 1), pads=(0, 0, 1, 0), activation=LEAKY, pool=DARKNET_POOL), (7, 11), False),
+    "image": (conv(3, 6, 5, stride=(2, 2)), (5, 6), False),
+    "groups": (conv(16, 8, 3, groups=2), (2, 3), True),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_half(devices, case):
+    check_conv(devices["gpu"], *CASES[case], half=True, tolerance=HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("splits", [1, 3])
+@pytest.mark.parametrize("tile", [gpu.LARGE, gpu.SMALL, gpu.NARROW, *gpu.FALLBACKS], ids=str)
+def test_portable_tiles(devices, monkeypatch, tile, splits):
+    monkeypatch.setattr(gpu, "choose_tile", lambda product: (tile, splits))
+    for op, size, residual in TILE_CASES.values():
+        check_conv(devices["gpu"], op, size, residual=residual)
+
+
+@pytest.fixture
+def tensor_core_device(devices, monkeypatch):
+    device = devices["gpu"]
+    if (device.traits.nvidia_capability or (0, 0)) >= (8, 0):
+        assert has_tensor_cores(device)
+        return device
+    if not device.name.startswith("Oclgrind"):
+        pytest.skip("needs an NVIDIA GPU, or Oclgrind to emulate one")
+    real, emulation = sources.program_source, Path(__file__).with_name("ptx_emulation.h").read_text()
+    ptx = files("detect.kernels").joinpath("ptx.h").read_text().partition('"tensor.h"')[2]
+    source = lambda file: real(file).replace(ptx, emulation.partition('"tensor.h"')[2])  # noqa: E731
+    monkeypatch.setattr("detect.engine.device.program_source", source)
+    return device
+
+
+@pytest.mark.parametrize(("case", "splits"), [("tails", 1), ("slabs", 2), ("image", 1), ("groups", 2)])
+@pytest.mark.parametrize("tile", [nvidia.SQUARE], ids=str)
+def test_tensor_core_tiles(tensor_core_device, monkeypatch, tile, case, splits):
+    monkeypatch.setattr(nvidia, "choose_tile", lambda product: (tile, splits))
+    op, size, residual = TILE_CASES[case]
+    options = {"half": True, "tensor_cores": True, "tolerance": HALF_TOLERANCE}
+    assert "conv_nvidia" in kernels_of(check_conv(tensor_core_device, op, size, residual=residual, **options))

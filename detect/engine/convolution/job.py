@@ -59,24 +59,31 @@ class ConvJob:
         )
         return self.y, self.x, self.residual or self.x, conv, self.step.resources.overflow
 
-    def panels(self, width: int, groups: int | None = None) -> tuple[Storage, Storage]:
-        """Scaled weights as (groups, panels, taps, depth, width), and biases as (groups, panels, width)."""
+    def scaled_weights(self, part: slice, groups: int | None = None) -> Array:
+        """Some of each group's filters, with the scale folded in: float32 (groups, filters, depth, taps)."""
         op, groups = self.op, groups or self.op.groups
-        filters = self.y.shape[1] // groups
-        count = ceil_div(filters, width)
+        weights = op.weights.reshape(groups, -1, self.depth, self.taps)[:, part]
+        if op.scale is None:
+            return weights.astype(np.float32, copy=False)
+        return np.multiply(weights, op.scale.reshape(groups, -1, 1, 1)[:, part], dtype=np.float32)
 
-        def in_panels(values: Array, zeros: Array) -> None:
-            zeros.reshape(groups, -1)[:, :filters] = values.reshape(groups, filters)
+    def biases(self, groups: int, padded_filters: int) -> Storage:
+        values = self.op.bias.reshape(groups, -1)
 
-        def fill_weights(packed: Array) -> None:
-            source = op.weights.reshape(groups, filters, self.depth, self.taps)
-            scale = np.ones(1, np.float32) if op.scale is None else op.scale.astype(np.float32)
-            scale = np.broadcast_to(scale, self.y.shape[1]).reshape(groups, filters, 1, 1)
+        def fill(zeros: Array) -> None:
+            zeros[:, : values.shape[1]] = values
+
+        return self.step.constant("bias", (groups, padded_filters), fill).storage
+
+    def panels(self, width: int, groups: int | None = None) -> tuple[Storage, Storage]:
+        """Weights as (groups, panels, taps, depth, width), and biases as (groups, panels × width)."""
+        groups = groups or self.op.groups
+        count = ceil_div(self.y.shape[1] // groups, width)
+
+        def fill(packed: Array) -> None:
             for panel in range(count):
-                part = slice(panel * width, (panel + 1) * width)
-                scaled = source[:, part] * scale[:, part]
-                packed[:, panel, ..., : scaled.shape[1]] = scaled.transpose(0, 3, 2, 1)
+                weights = self.scaled_weights(slice(panel * width, (panel + 1) * width), groups)
+                packed[:, panel, ..., : weights.shape[1]] = weights.transpose(0, 3, 2, 1)
 
-        weights = self.step.constant("weights", (groups, count, self.taps, self.depth, width), fill_weights)
-        bias = self.step.constant("bias", (groups, count, width), lambda zeros: in_panels(op.bias, zeros))
-        return weights.storage, bias.storage
+        weights = self.step.constant("panels", (groups, count, self.taps, self.depth, width), fill)
+        return weights.storage, self.biases(groups, count * width)

@@ -1,0 +1,60 @@
+"""Convolution in standard OpenCL C, for any GPU."""
+
+from typing import NamedTuple
+
+from detect.engine.convolution.job import ConvJob
+from detect.engine.convolution.product import Product
+from detect.engine.device import Program, Traits
+
+
+class Tile(NamedTuple):
+    """The build options of conv_gpu.cl."""
+
+    spread: int
+    filter_lanes: int
+    bands: int
+    vectors: int
+    step: int = 16
+
+    @property
+    def rows(self) -> int:
+        return 4 * self.spread * self.bands
+
+    @property
+    def filters(self) -> int:
+        return 4 * self.filter_lanes * self.vectors
+
+    @property
+    def items(self) -> int:
+        return self.spread * self.filter_lanes
+
+    def fits(self, traits: Traits) -> bool:
+        return (
+            self.items <= traits.max_group
+            and 4 * self.step * (self.rows + 2 + self.filters) <= traits.local_memory
+        )
+
+
+LARGE, SMALL, NARROW = Tile(8, 16, 2, 2), Tile(8, 16, 1, 1), Tile(16, 8, 1, 1)
+FALLBACKS = Tile(8, 8, 1, 1), Tile(4, 4, 1, 1), Tile(1, 1, 1, 1, 4)
+
+
+def choose_tile(product: Product) -> tuple[Tile, int]:
+    """A tile, and into how many splits the sum goes."""
+    traits = product.job.step.traits
+    return next(tile for tile in (SMALL, *FALLBACKS) if tile.fits(traits)), 1
+
+
+def tiled(job: ConvJob) -> None:
+    product = Product(job, chunk=4, length_unit=16, filter_unit=4)
+    tile, wanted = choose_tile(product)
+    split_length, splits = product.split(tile.step, wanted)
+    arguments = (
+        *product.arguments(tile.filters, split_length),
+        *product.constants("terms by filters", lambda matrix: matrix.swapaxes(1, 2)),
+        product.partials(tile.rows, tile.filters, splits),
+    )
+    program = Program.of("conv_gpu.cl", tile._asdict())
+    for adds_splits in (False, True)[:splits]:
+        grid = product.grid(tile.rows, tile.filters, tile.items, 1 if adds_splits else splits)
+        job.step.launch("conv_gpu", grid, *arguments, adds_splits, program=program)

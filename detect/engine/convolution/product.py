@@ -1,0 +1,99 @@
+"""A convolution as the matrix product that both GPU kernels compute. See kernels/conv_tiles.h."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from detect.arrays import Array
+from detect.engine.convolution.job import ConvJob
+from detect.engine.step import Argument, Grid, pack
+from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
+from detect.errors import ModelError
+from detect.graph.op import ceil_div, round_up
+
+
+class Product:
+    """`chunk` channels of x are loaded at once; the sum is padded to a multiple of `length_unit`."""
+
+    def __init__(self, job: ConvJob, *, chunk: int, length_unit: int, filter_unit: int) -> None:
+        self.job = job
+        self.chunk = chunk
+        self.padded_depth = round_up(job.depth, chunk)
+        # Taking all taps of a few channels in turn finds the inputs still in the first-level cache.
+        self.slab = next((slab for slab in (64, 32) if job.depth % slab == 0), self.padded_depth)
+        self.length = round_up(self.padded_depth * job.taps, length_unit)
+        self.padded_filters = round_up(job.filters, filter_unit)
+        self.rows = job.pixels * (4 if job.op.pool else 1)
+
+    def tiles(self, rows: int, filters: int) -> tuple[int, int]:
+        return ceil_div(self.rows, rows), self.job.op.groups * ceil_div(self.job.filters, filters)
+
+    def grid(self, rows: int, filters: int, group_size: int, splits: int) -> Grid:
+        down, across = self.tiles(rows, filters)
+        return Grid((down * group_size, across, splits), (group_size, 1, 1))
+
+    def split(self, step: int, wanted: int) -> tuple[int, int]:
+        """The length of each split and their number, for at most `wanted` splits of whole steps."""
+        length = ceil_div(self.length // step, wanted) * step
+        return length, ceil_div(self.length, length)
+
+    def arguments(self, filters: int, split_length: int) -> tuple[Argument, ...]:
+        """CONV_ARGUMENTS and the Product struct."""
+        job = self.job
+        job = replace(
+            job, x=self._aligned(job.x, self.chunk), residual=job.residual and self._aligned(job.residual, 4)
+        )
+        divisors = (*job.y.shape[:1:-1], self.slab * job.taps, self.slab, job.op.kernel[1])
+        product = b"".join(map(_divisor, (*divisors, ceil_div(job.filters, filters)))) + pack(
+            *(job.filters, self.padded_filters, job.depth, self.length),
+            *(
+                split_length,
+                ceil_div(self.length, split_length),
+                job.filters % 4 == 0 and job.y.is_aligned(4),
+            ),
+        )
+        return *job.arguments, product
+
+    def partials(self, rows: int, filters: int, splits: int) -> Storage:
+        down, across = self.tiles(rows, filters)
+        return self.job.step.scratch(down * across * splits * rows * filters if splits > 1 else 1).storage
+
+    def constants(self, name: str, arrange: Callable[[Array], Array]) -> tuple[Storage, Storage]:
+        """Weights and biases. `arrange` orders the axes of weights given as (groups, padded filters, length)."""
+        job, groups = self.job, self.job.op.groups
+        dtype = np.float16 if job.step.resources.half else np.float32
+
+        def fill(packed: Array) -> None:
+            matrix = np.zeros((groups, self.padded_filters, self.length), dtype)
+            used = matrix[:, : job.filters, : self.padded_depth * job.taps]
+            target = used.reshape(groups, job.filters, -1, job.taps, self.slab).swapaxes(3, 4)
+            source = job.scaled_weights(slice(None)).reshape(
+                groups, job.filters, target.shape[2], -1, job.taps
+            )
+            try:
+                with np.errstate(over="raise"):
+                    target[:, :, :, : source.shape[3]] = source
+            except FloatingPointError:
+                raise ModelError(
+                    "This model's weights are too large for float16. Run it without --half."
+                ) from None
+            arranged = arrange(matrix)
+            packed.reshape(arranged.shape)[...] = arranged
+
+        weights = job.step.constant(
+            (name, self.chunk), (groups, self.padded_filters, self.length), fill, dtype
+        )
+        return weights.storage, job.biases(groups, self.padded_filters)
+
+    def _aligned(self, x: Tensor, values: int) -> Tensor:
+        if x.is_aligned(values):
+            return x
+        return self.job.step.copy(x, Tensor.new(x.shape, CHANNELS_LAST, half=x.half, gap=-x.shape[1] % 8))
+
+
+def _divisor(divisor: int) -> bytes:
+    """The kernels' Divisor: exact for every dividend below 2³¹."""
+    shift = (divisor - 1).bit_length()
+    return struct.pack("3I", divisor, ceil_div(1 << (31 + shift), divisor), shift)

@@ -1,0 +1,56 @@
+"""Moves photos to the device, and results back, without waiting for either."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from detect.arrays import Array
+from detect.engine.device import Device
+
+
+@dataclass
+class Slot:
+    """Bytes on the host, and their place on the device."""
+
+    host: Array
+    buffer: cl.Buffer
+    upload: cl.Event | None = None
+
+
+class Staging:
+    """Reuses slots. A GPU's are in pinned memory, which it copies from while the host goes on."""
+
+    def __init__(self, device: Device, queue: cl.CommandQueue) -> None:
+        self._device = device
+        self._queue = queue
+        self._free: list[Slot] = []
+
+    def take(self, size: int) -> Slot:
+        for index in reversed(range(len(self._free))):
+            if len(self._free[index].host) >= size:
+                return self._free.pop(index)
+        del self._free[:1]  # too small, and this one takes its place
+        size = 1 << (size - 1).bit_length()
+        device = self._device
+        if device.traits.is_cpu:
+            host = np.empty(size, np.uint8)
+            return Slot(host, device.borrow(host))
+        pinned = cl.Buffer(device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        host, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (size,), np.dtype(np.uint8))
+        return Slot(host, device.allocate(size))
+
+    def send(self, array: Array, queue: cl.CommandQueue) -> Slot:
+        """Copy the array's bytes, and start to upload them. The array is free to change on return."""
+        slot = self.take(array.nbytes)
+        used = slot.host[: array.nbytes]
+        np.copyto(used.view(array.dtype).reshape(array.shape), array)
+        if not self._device.traits.is_cpu:
+            slot.upload = cl.enqueue_copy(queue, slot.buffer, used, is_blocking=False)
+            queue.flush()
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        slot.upload = None
+        self._free.append(slot)

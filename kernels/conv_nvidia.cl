@@ -1,0 +1,128 @@
+// Convolution on NVIDIA's tensor cores: float16 in, float32 sums.
+//
+// Build options: ROW_WARPS × FILTER_WARPS in a work-group; BANDS of 32 rows and VECTORS of 16 filters per warp;
+// STEP terms (32 or 64) in each of STAGES; CHUNK channels (4 or 8) per copy from x.
+// Weights are (groups, padded_length / 32, padded_filters, 32), with each 16 filters in the order that leaves
+// a lane four neighbours.
+#define SPREAD 8
+#define GROUP_SIZE (32 * ROW_WARPS * FILTER_WARPS)
+#include "conv_tiles.h"
+#include "ptx.h"
+
+#define TILE_ROWS (ROW_WARPS * BANDS * 32)
+#define TILE_FILTERS (FILTER_WARPS * VECTORS * 16)
+#define LINE_BYTES (2 * STEP)
+#define STAGE_BYTES ((TILE_ROWS + TILE_FILTERS) * LINE_BYTES)
+#define CHUNKS (STEP / CHUNK)
+#define INPUT_COPIES (TILE_ROWS * CHUNKS / GROUP_SIZE)
+#define WEIGHT_COPIES (TILE_FILTERS * STEP / 8 / GROUP_SIZE)
+
+// A stage has a line for each row and each filter. Its 16-byte pieces are shuffled, so that the eight lines
+// of a matrix fall in different banks.
+INLINE uint in_stage(uint line, uint byte) {
+    return line * LINE_BYTES + (byte ^ (STEP == 64 ? line % 8 : line / 2 % 4) * 16);
+}
+
+kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
+    CONV_ARGUMENTS, const Product product, global const ushort *weights, global const vec *bias,
+    global vec *partials, global int *arrivals) {
+    DECLARE_SHARED(stages, STAGES * STAGE_BYTES);
+    const uint item = get_local_id(0), lane = item % 32, warp = item / 32;
+    const int warp_row = warp / FILTER_WARPS * BANDS * 32, warp_filter = warp % FILTER_WARPS * VECTORS * 16;
+    const int group = quotient(get_group_id(1), product.filter_tiles), split = get_group_id(2);
+    const int first_row = get_group_id(0) * TILE_ROWS;
+    const int first_filter = (get_group_id(1) - group * product.filter_tiles.divisor) * TILE_FILTERS;
+    const int own_filter = first_filter + warp_filter + lane % 4 * 4;
+    const int start = split * product.split_length;
+    const int steps = min(product.split_length, product.padded_length - start) / STEP;
+
+    global const ushort *input = (global const ushort *)x_data + group * product.depth;
+    Origin origins[INPUT_COPIES];
+    UNROLL for (int j = 0; j < INPUT_COPIES; j++)
+        origins[j] = origin_of(PASS(y), PASS(x), conv, product, first_row + (item + j * GROUP_SIZE) / CHUNKS);
+    const uint piece = item % (STEP / 8);
+    weights += (size_t)(group * product.padded_length + start + piece / 4 * 32) * product.padded_filters + piece % 4 * 8;
+
+#define START_COPIES(step, stage)                                                                             \
+    if ((step) < steps) {                                                                                     \
+        UNROLL for (int j = 0; j < WEIGHT_COPIES; j++) {                                                      \
+            const int line = (item + j * GROUP_SIZE) / (STEP / 8);                                            \
+            COPY_STREAMED((stage) + in_stage(TILE_ROWS + line, 16 * piece),                                   \
+                          weights + 32 * min(first_filter + line, product.padded_filters - 1));               \
+        }                                                                                                     \
+        weights += STEP * product.padded_filters;                                                             \
+        const Term term = term_of(PASS(x), conv, product, start + (step) * STEP + item % CHUNKS * CHUNK);     \
+        UNROLL for (int j = 0; j < INPUT_COPIES; j++) {                                                       \
+            const int count = is_inside(PASS(x), origins[j], term) ? min(term.channels, CHUNK) : 0;           \
+            COPY_CACHED((stage) + in_stage((item + j * GROUP_SIZE) / CHUNKS, item % CHUNKS * CHUNK * 2),      \
+                        input + (count ? origins[j].at + term.at : 0), 2 * CHUNK, 2 * count);                 \
+        }                                                                                                     \
+    }                                                                                                         \
+    CLOSE_COPIES()
+
+    ROLLED for (int step = 0; step < STAGES - 1; step++) {
+        START_COPIES(step, stages + step * STAGE_BYTES);
+    }
+    vec biases[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++)
+        biases[v] = bias[(group * product.padded_filters + min(own_filter + 16 * v, product.padded_filters - 4)) / 4];
+
+    // As the instruction holds them: [16 rows][16 filters][8 filters].
+    float4 products[2 * BANDS][VECTORS][2];
+    UNROLL for (int i = 0; i < 2 * BANDS; i++)
+        UNROLL for (int v = 0; v < VECTORS; v++) products[i][v][0] = products[i][v][1] = 0;
+    uint reading = stages, writing = stages + (STAGES - 1) * STAGE_BYTES;
+    ROLLED for (int step = 0; step < steps; step++) {
+        AWAIT_COPIES(STAGES - 2);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int part = 0; part < STEP / 16; part++) {
+            uint4 rows[2 * BANDS], filters[VECTORS];
+            UNROLL for (int i = 0; i < 2 * BANDS; i++)
+                rows[i] = LOAD_MATRICES(reading + in_stage(warp_row + lane % 16, 32 * part + lane / 16 * 16) +
+                                        16 * i * LINE_BYTES);
+            UNROLL for (int v = 0; v < VECTORS; v++)
+                filters[v] = LOAD_MATRICES(
+                    reading + in_stage(warp_filter + lane % 8 + lane / 16 * 8, 32 * part + lane / 8 % 2 * 16) +
+                    (TILE_ROWS + 16 * v) * LINE_BYTES);
+            UNROLL for (int i = 0; i < 2 * BANDS; i++) {
+                UNROLL for (int v = 0; v < VECTORS; v++) {
+                    products[i][v][0] = MULTIPLY_MATRICES(products[i][v][0], rows[i], filters[v].lo);
+                    products[i][v][1] = MULTIPLY_MATRICES(products[i][v][1], rows[i], filters[v].hi);
+                }
+            }
+            if (part == 0) {  // while the tensor cores are busy
+                START_COPIES(step + STAGES - 1, writing);
+            }
+        }
+        writing = reading;
+        reading = reading == stages + (STAGES - 1) * STAGE_BYTES ? stages : reading + STAGE_BYTES;
+    }
+
+    vec sums[4 * BANDS][VECTORS];
+    FOR_SUMS(i, v) {
+        const float4 left = products[i / 2][v][0], right = products[i / 2][v][1];
+        sums[i][v] = i % 2 ? (vec)(left.hi, right.hi) : (vec)(left.lo, right.lo);
+    }
+    if (product.splits > 1) {
+        // The last split to arrive adds them all, in a fixed order so that results repeat.
+        FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        global int *arrived = arrivals + get_group_id(1) * get_num_groups(0) + get_group_id(0);
+        if (item == 0) {
+            FENCE_DEVICE();
+            const bool is_last = atomic_inc(arrived) == product.splits - 1;
+            FENCE_DEVICE();
+            if (is_last) atomic_xchg(arrived, 0);
+            stages_memory[0].x = is_last;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        if (!stages_memory[0].x) return;
+        FOR_SUMS(i, v) sums[i][v] = 0;
+        _Pragma("unroll 2") for (int part = 0; part < product.splits; part++)
+            FOR_SUMS(i, v) sums[i][v] += load_fresh(partials + partial_index(product, part) + PARTIAL(i, v));
+    }
+    FOR_SUMS(i, v) sums[i][v] += biases[v];
+    UNROLL for (int band = 0; band < BANDS; band++)
+        finish_band(PASS_CONV, product, sums + 4 * band, first_row + warp_row + 32 * band + lane / 4, group,
+                    own_filter, 16);
+}
