@@ -1,7 +1,8 @@
 // Convolution on NVIDIA's tensor cores: float16 in, float32 sums.
 //
 // Build options: ROW_WARPS × FILTER_WARPS in a work-group; BANDS of 32 rows and VECTORS of 16 filters per warp;
-// STEP terms (32 or 64) in each of STAGES; CHUNK channels (4 or 8) per copy from x.
+// STEP terms (32 or 64) in each of STAGES; CHUNK channels (4 or 8) per copy from x,
+// where RAGGED says that a pixel's last chunk is short.
 // Weights are (groups, padded_length / 32, padded_filters, 32), with each 16 filters in the order that leaves
 // a lane four neighbours.
 #define SPREAD 8
@@ -14,8 +15,10 @@
 #define LINE_BYTES (2 * STEP)
 #define STAGE_BYTES ((TILE_ROWS + TILE_FILTERS) * LINE_BYTES)
 #define CHUNKS (STEP / CHUNK)
-#define INPUT_COPIES (TILE_ROWS * CHUNKS / GROUP_SIZE)
-#define WEIGHT_COPIES (TILE_FILTERS * STEP / 8 / GROUP_SIZE)
+// Lines that the work-group copies at once. Both are multiples of 8, so an item's shuffle never changes.
+#define INPUT_LINES (GROUP_SIZE / CHUNKS)
+#define WEIGHT_LINES (GROUP_SIZE / (STEP / 8))
+#define INPUT_COPIES (TILE_ROWS / INPUT_LINES)
 
 // A stage has a line for each row and each filter. Its 16-byte pieces are shuffled, so that the eight lines
 // of a matrix fall in different banks.
@@ -36,28 +39,30 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     const int start = split * product.split_length;
     const int steps = min(product.split_length, product.padded_length - start) / STEP;
 
-    global const ushort *input = (global const ushort *)x_data + group * product.depth;
     Origin origins[INPUT_COPIES];
-    UNROLL for (int j = 0; j < INPUT_COPIES; j++)
-        origins[j] = origin_of(PASS(y), PASS(x), conv, product, first_row + (item + j * GROUP_SIZE) / CHUNKS);
-    const uint piece = item % (STEP / 8);
-    weights += (size_t)(group * product.padded_length + start + piece / 4 * 32) * product.padded_filters + piece % 4 * 8;
+    global const ushort *windows[INPUT_COPIES];
+    UNROLL for (int j = 0; j < INPUT_COPIES; j++) {
+        origins[j] = origin_of(PASS(y), PASS(x), conv, product, first_row + item / CHUNKS + j * INPUT_LINES);
+        windows[j] = (global const ushort *)x_data + group * product.depth + origins[j].at;
+    }
+    // A tile that overhangs the filters reads other weights, or the padding after them, for sums that go unused.
+    const uint piece = item % (STEP / 8), weight_line = item / (STEP / 8);
+    weights += (size_t)(group * product.padded_length + start + piece / 4 * 32) * product.padded_filters +
+               32 * (first_filter + weight_line) + piece % 4 * 8;
+    const uint input_place = in_stage(item / CHUNKS, item % CHUNKS * CHUNK * 2);
+    const uint weight_place = in_stage(TILE_ROWS + weight_line, 16 * piece);
 
-#define START_COPIES(step, stage)                                                                             \
-    if ((step) < steps) {                                                                                     \
-        UNROLL for (int j = 0; j < WEIGHT_COPIES; j++) {                                                      \
-            const int line = (item + j * GROUP_SIZE) / (STEP / 8);                                            \
-            COPY_STREAMED((stage) + in_stage(TILE_ROWS + line, 16 * piece),                                   \
-                          weights + 32 * min(first_filter + line, product.padded_filters - 1));               \
-        }                                                                                                     \
-        weights += STEP * product.padded_filters;                                                             \
-        const Term term = term_of(PASS(x), conv, product, start + (step) * STEP + item % CHUNKS * CHUNK);     \
-        UNROLL for (int j = 0; j < INPUT_COPIES; j++) {                                                       \
-            const int count = is_inside(PASS(x), origins[j], term) ? min(term.channels, CHUNK) : 0;           \
-            COPY_CACHED((stage) + in_stage((item + j * GROUP_SIZE) / CHUNKS, item % CHUNKS * CHUNK * 2),      \
-                        input + (count ? origins[j].at + term.at : 0), 2 * CHUNK, 2 * count);                 \
-        }                                                                                                     \
-    }                                                                                                         \
+#define START_COPIES(step, stage)                                                                                \
+    if ((step) < steps) {                                                                                        \
+        UNROLL for (int j = 0; j < TILE_FILTERS; j += WEIGHT_LINES)                                              \
+            COPY_STREAMED((stage) + weight_place + j * LINE_BYTES, weights + 32 * j);                            \
+        weights += STEP * product.padded_filters;                                                                \
+        const Term term = term_of(PASS(x), conv, product, start + (step) * STEP + item % CHUNKS * CHUNK);        \
+        const int bytes = 2 * (RAGGED ? min(term.channels, CHUNK) : CHUNK);                                      \
+        UNROLL for (int j = 0; j < INPUT_COPIES; j++)                                                            \
+            COPY_CACHED((stage) + input_place + j * INPUT_LINES * LINE_BYTES, windows[j] + term.at, 2 * CHUNK,   \
+                        is_inside(PASS(x), origins[j], term) ? bytes : 0);                                       \
+    }                                                                                                            \
     CLOSE_COPIES()
 
     ROLLED for (int step = 0; step < STAGES - 1; step++) {

@@ -64,7 +64,9 @@ INLINE Term term_of(TENSOR(x), const Conv conv, Product product, int k) {
     const int channel = within + (slab - tap) * product.slab.divisor;
     const int down = tap_row * conv.window.row_dilation;
     const int across = (tap - tap_row * conv.window.columns) * conv.window.column_dilation;
-    const Term term = {PIXEL(x, 0, down, across) + channel, down, across, max(product.depth - channel, 0)};
+    // The padding at the end of the sum lies outside every map.
+    const int channels = product.depth - channel;
+    const Term term = {PIXEL(x, 0, down, across) + channel, channels > 0 ? down : INT_MIN / 2, across, channels};
     return term;
 }
 

@@ -54,7 +54,10 @@ def tensor_cores(job: ConvJob) -> None:
         *product.constants("tensor cores", _arrange),
         product.partials(tile.rows, tile.filters, splits),
         arrivals.storage,
-        program=Program.of("conv_nvidia.cl", {**tile._asdict(), "chunk": product.chunk}),
+        program=Program.of(
+            "conv_nvidia.cl",
+            {**tile._asdict(), "chunk": product.chunk, "ragged": job.depth % product.chunk > 0},
+        ),
     )
 
 

@@ -13,6 +13,8 @@ from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
 from detect.errors import ModelError
 from detect.graph.op import ceil_div, round_up
 
+_OVERHANG = 256 * 32  # weights past the last that a tile may read
+
 
 class Product:
     """`chunk` channels of x are loaded at once; the sum is padded to a multiple of `length_unit`."""
@@ -80,11 +82,10 @@ class Product:
                     "This model's weights are too large for float16. Run it without --half."
                 ) from None
             arranged = arrange(matrix)
-            packed.reshape(arranged.shape)[...] = arranged
+            packed[: matrix.size].reshape(arranged.shape)[...] = arranged
 
-        weights = job.step.constant(
-            (name, self.chunk), (groups, self.padded_filters, self.length), fill, dtype
-        )
+        size = groups * self.padded_filters * self.length + _OVERHANG
+        weights = job.step.constant((name, self.chunk), (size,), fill, dtype)
         return weights.storage, job.biases(groups, self.padded_filters)
 
     def _aligned(self, x: Tensor, values: int) -> Tensor:
