@@ -7,7 +7,8 @@ from time import perf_counter
 import pyopencl as cl
 
 from detect.engine.device import Device
-from detect.engine.step import Argument, Launch, pack
+from detect.engine.step import Argument, Launch
+from detect.engine.structs import pack
 from detect.engine.tensor import Storage, Tensor
 from detect.errors import DeviceError
 from detect.timing import OpTiming, Timing

@@ -1,6 +1,5 @@
 """What a launch rule is given, and how it is registered."""
 
-import struct
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -40,14 +39,6 @@ class Launch:
     def storages(self) -> list[Storage]:
         held = (a.storage if isinstance(a, Tensor) else a for a in self.arguments)
         return [storage for storage in held if isinstance(storage, Storage)]
-
-
-def pack(*fields: int | float) -> bytes:
-    """A struct of 32-bit fields: ints for ints and bools, floats for floats."""
-    return b"".join(
-        np.float32(value).tobytes() if isinstance(value, float) else struct.pack("i", value)
-        for value in fields
-    )
 
 
 @dataclass

@@ -58,6 +58,11 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def pixels(self) -> int:
+        """Of a feature map, over the whole batch."""
+        return self.count // self.shape[1]
+
+    @property
     def nbytes(self) -> int:
         return self.count * (2 if self.half else 4)
 

@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from detect.arrays import Array
-from detect.engine.rules.elementwise import activation_struct
-from detect.engine.rules.spatial import pixel_count, window_struct
-from detect.engine.step import Argument, Step, pack
+from detect.engine.step import Argument, Step
+from detect.engine.structs import activation_struct, pack, window_struct
 from detect.engine.tensor import Storage, Tensor
 from detect.graph.op import Pair, ceil_div
 from detect.graph.spatial import Conv
@@ -31,7 +30,7 @@ class ConvJob:
     @property
     def pixels(self) -> int:
         """In the output, after pooling."""
-        return pixel_count(self.y)
+        return self.y.pixels
 
     @property
     def filters(self) -> int:

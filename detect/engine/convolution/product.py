@@ -8,7 +8,8 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.engine.convolution.job import ConvJob
-from detect.engine.step import Argument, Grid, pack
+from detect.engine.step import Argument, Grid
+from detect.engine.structs import pack
 from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
 from detect.errors import ModelError
 from detect.graph.op import ceil_div, round_up

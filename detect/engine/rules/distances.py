@@ -4,7 +4,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from detect.engine.step import Step, pack, rule
+from detect.engine.step import Step, rule
+from detect.engine.structs import pack
 from detect.engine.tensor import Tensor
 from detect.graph.distances import DecodeDistances
 

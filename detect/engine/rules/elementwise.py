@@ -4,17 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
-from detect.engine.step import Copy, Step, pack, rule
+from detect.engine.step import Copy, Step, rule
+from detect.engine.structs import activation_struct
 from detect.engine.tensor import Tensor
-from detect.graph.elementwise import LINEAR, Activate, Activation, Binary, Curve, Function, Softmax
+from detect.graph.elementwise import LINEAR, Activate, Activation, Binary, Function, Softmax
 from detect.graph.op import ceil_div
 
 _SPAN = 2048  # values that one item of the outer loop takes
-
-
-def activation_struct(activation: Activation) -> bytes:
-    curve = get_args(Curve).index(activation.curve)
-    return pack(curve, float(activation.slope), float(activation.low), float(activation.high))
 
 
 @rule(Copy, "like_input")

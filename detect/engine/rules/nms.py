@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.engine.step import Grid, Step, pack, rule
+from detect.engine.step import Grid, Step, rule
+from detect.engine.structs import pack
 from detect.engine.tensor import Tensor
 from detect.graph.nms import Nms
 from detect.graph.op import ceil_div

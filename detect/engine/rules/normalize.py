@@ -1,6 +1,5 @@
 """Normalize and LRN."""
 
-from detect.engine.rules.spatial import pixel_count
 from detect.engine.step import Step, rule
 from detect.engine.tensor import Tensor
 from detect.graph.normalize import Lrn, Normalize
@@ -8,7 +7,7 @@ from detect.graph.normalize import Lrn, Normalize
 
 @rule(Normalize, "channels_last")
 def normalize(op: Normalize, step: Step, y: Tensor, x: Tensor) -> None:
-    x, pixels = step.channels_last(x), pixel_count(x)
+    x, pixels = step.channels_last(x), x.pixels
     batch, channels, rows, columns = x.shape
     sums = step.scratch(pixels).storage
     step.launch("cell_squares", step.grid(pixels), sums, x)
@@ -25,4 +24,4 @@ def normalize(op: Normalize, step: Step, y: Tensor, x: Tensor) -> None:
 def lrn(op: Lrn, step: Step, y: Tensor, x: Tensor) -> None:
     alpha = op.alpha / op.size ** (2 if op.within_channel else 1)
     settings = op.size // 2, op.within_channel, float(alpha), float(op.beta), float(op.bias)
-    step.launch("lrn", step.vector_grid(pixel_count(y), y.shape[1]), y, step.channels_last(x), *settings)
+    step.launch("lrn", step.vector_grid(y.pixels, y.shape[1]), y, step.channels_last(x), *settings)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from detect.engine.device import Program
-from detect.engine.step import Grid, Step, pack, rule
+from detect.engine.step import Grid, Step, rule
+from detect.engine.structs import pack
 from detect.engine.tensor import Tensor
 from detect.graph.graph import MAX_ELEMENTS
 from detect.graph.op import ceil_div

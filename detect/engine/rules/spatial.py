@@ -1,23 +1,15 @@
 """Pooling, upsampling and reorg."""
 
-from detect.engine.step import Step, pack, rule
+from detect.engine.step import Step, rule
+from detect.engine.structs import window_struct
 from detect.engine.tensor import Tensor
-from detect.graph.op import Pair
-from detect.graph.spatial import GlobalPool, Pads, Pool, Reorg, Upsample
-
-
-def window_struct(kernel: Pair, stride: Pair, pads: Pads, dilation: Pair = (1, 1)) -> bytes:
-    return pack(*kernel, *stride, *pads[:2], *dilation)
-
-
-def pixel_count(x: Tensor) -> int:
-    return x.count // x.shape[1]
+from detect.graph.spatial import GlobalPool, Pool, Reorg, Upsample
 
 
 @rule(Pool, "channels_last")
 def pool(op: Pool, step: Step, y: Tensor, x: Tensor) -> None:
     window = window_struct(op.kernel, op.stride, op.pads)
-    grid = step.vector_grid(pixel_count(y), y.shape[1])
+    grid = step.vector_grid(y.pixels, y.shape[1])
     step.launch(
         "pool", grid, y, step.channels_last(x), window, op.mode == "average", op.count_pads, *op.pads[2:]
     )
@@ -37,7 +29,7 @@ def global_pool(op: GlobalPool, step: Step, y: Tensor, x: Tensor) -> None:
 @rule(Upsample, "channels_last")
 def upsample(op: Upsample, step: Step, y: Tensor, x: Tensor) -> None:
     step.launch(
-        "upsample_nearest", step.vector_grid(pixel_count(y), y.shape[1]), y, step.channels_last(x), *op.factor
+        "upsample_nearest", step.vector_grid(y.pixels, y.shape[1]), y, step.channels_last(x), *op.factor
     )
 
 

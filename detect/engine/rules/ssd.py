@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import get_args
 
-from detect.engine.step import Step, pack, rule
+from detect.engine.step import Step, rule
+from detect.engine.structs import pack
 from detect.engine.tensor import Tensor
 from detect.graph.ssd import BoxCoding, DecodeBoxes, PriorBox
 
