@@ -1,0 +1,1 @@
+"""Compares detect with other runtimes. docs/speed.md has the method and the figures."""

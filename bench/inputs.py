@@ -1,0 +1,66 @@
+"""The models and photos that rows work on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from detect.arrays import Pixels
+from detect.graph.nms import Nms
+from detect.graph.op import Pair
+from detect.models.load import load_model
+from detect.models.model import Model, ModelOptions
+from detect.models.seeded import with_seeded_weights
+
+FILES = {
+    "yolov2": "yolov2.cfg",
+    "yolov2-tiny": "yolov2-tiny.cfg",
+    "yolov3": "yolov3.cfg",
+    "yolov3-tiny": "yolov3-tiny.cfg",
+    "yolov4": "yolov4.cfg",
+    "yolov4-tiny": "yolov4-tiny.cfg",
+    "yolo-fastest": "yolo-fastest-1.1.cfg",
+    "ssd300": "ssd300_vgg_voc_deploy.prototxt",
+    "mobilenet-ssd": "MobileNetSSD_deploy.prototxt",
+    "faster-rcnn-zf": "frcnn_ZF_end2end.prototxt",
+    "faster-rcnn-vgg16": "frcnn_VGG16_end2end.prototxt",
+    "yolov8n": "yolov8n.onnx",
+    "yolo11n": "yolo11n.onnx",
+}
+BUILT_IN = ("builtin-yolo", "builtin-ssd", "builtin-rcnn")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    folders: Sequence[Path]
+    photo: Path
+    peers: str
+    """The Python that has the peers."""
+    device: str | None
+
+    def file(self, model: str) -> Path:
+        for folder in self.folders:
+            for path in sorted(folder.rglob(FILES[model])):
+                return path.resolve()
+        raise FileNotFoundError(f"no folder given to --models has {FILES[model]}")
+
+    def model(self, name: str, size: Pair | None) -> Model:
+        """With seeded weights if it has none, and plain overlap in NMS, which is all that peers have."""
+        source = name if name in BUILT_IN else self.file(name)
+        model = load_model(source, ModelOptions(size=size), weights="if_present")
+        model = model if model.has_weights else with_seeded_weights(model)
+        *nodes, last = model.graph.nodes
+        assert isinstance(last.op, Nms)
+        nodes.append(replace(last, op=replace(last.op, diou_beta=None)))
+        return replace(model, graph=model.graph.rebuilt(nodes))
+
+    def photos(self, count: int, crowded: bool) -> list[Pixels]:
+        """Different photos of one size. A crowded one is sixteen copies side by side."""
+        photo = cv2.imread(str(self.photo))
+        if photo is None:
+            raise FileNotFoundError(f"{self.photo} is not a photo")
+        if crowded:
+            photo = cv2.resize(np.tile(photo, (4, 4, 1)), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return [np.roll(photo, 7 * index, 1) for index in range(count)]

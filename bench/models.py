@@ -1,0 +1,127 @@
+"""Rows that take a model from uint8 arrays to boxes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import ours
+from bench.checks import boxes_differ
+from bench.harness import OURS, Contender, Row, Trial
+from bench.inputs import BUILT_IN, Inputs
+from bench.peers import pipeline
+from bench.peers.export import exported, split
+from bench.peers.heads import ultralytics_head
+from bench.peers.runtimes import CPU_RUNTIMES, NetworkFile, Runtime
+from detect.graph.graph import Graph
+from detect.graph.nms import Nms
+from detect.graph.op import Pair
+from detect.graph.preprocessing import IMAGE, IMAGE_INFO
+from detect.models.thresholds import with_thresholds
+
+LIGHT = "Light networks"
+LIGHT_MEAN_TARGET = 1.1
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    size: Pair | None = None
+    """(height, width), if not the model's own."""
+    batch: int = 1
+    crowded: bool = False
+    """Many objects, and a confidence threshold of 0.001."""
+
+    @property
+    def name(self) -> str:
+        words = [self.model]
+        if self.size:
+            words.append("x".join(map(str, dict.fromkeys(self.size[::-1]))))
+        return " ".join(words + [f"batch {self.batch}"] * (self.batch > 1) + ["crowded"] * self.crowded)
+
+
+class Task:
+    """A case with its model loaded: what each contender is made from."""
+
+    def __init__(self, case: Case, inputs: Inputs, scratch: Path) -> None:
+        self.case, self.inputs, self.scratch = case, inputs, scratch
+        self.model = model = inputs.model(case.model, case.size)
+        self.conf = 0.001 if case.crowded else 0.25
+        graph = with_thresholds(model.graph, conf=self.conf, iou=None, classes=None, max_det=300)
+        nms, photos = graph.nodes[-1].op, inputs.photos(case.batch, case.crowded)
+        assert isinstance(nms, Nms)
+        self.job = pipeline.Job(photos, model.preprocessing, nms, model.box_unit == "fraction")
+        self.info = np.array([self.job.place.info(photos[0].shape[:2])] * case.batch, np.float32)
+        shapes = {IMAGE: self.job.blank_input().shape, IMAGE_INFO: self.info.shape}
+        self.graph = graph.rebuilt(inputs={name: shapes[name] for name in graph.inputs})
+
+    def trial(self, peers: Sequence[Contender], **options: Any) -> Trial:
+        options |= {"conf": self.conf, "device": self.inputs.device}
+        setup = partial(ours.detect_with, self.model, self.job.photos, **options)
+        flops = sum(n.op.flops(*(self.graph.shapes[name] for name in n.inputs)) for n in self.graph.nodes)
+        return Trial([Contender(OURS, setup, "detect"), *peers], boxes_differ, flops, warm_calls=3)
+
+    def peer(self, runtime: Runtime) -> Contender:
+        source = self.model.files[0]
+        if source.suffix == runtime.suffix and self.case.size is None and self.case.batch == 1:
+            files = [NetworkFile(source, ["images"], ["output0"])]
+            setup = partial(pipeline.detect_with, runtime, files, ultralytics_head, self.job)
+        else:
+            stages, head = self._split
+            try:
+                files = exported(stages, runtime, self.scratch)
+                setup = partial(pipeline.detect_with, runtime, files, head, self.job)
+            except NotImplementedError as error:
+                setup = partial(pipeline.refuse, str(error))
+        return Contender(runtime.name, setup, runtime.module, self.inputs.peers)
+
+    @cached_property
+    def _split(self) -> tuple[list[Graph], pipeline.Head]:
+        return split(self.graph, self.info)
+
+
+def _against_cpu_peers(case: Case, inputs: Inputs, scratch: Path) -> Trial:
+    task = Task(case, inputs, scratch)
+    return task.trial([task.peer(runtime) for runtime in CPU_RUNTIMES])
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    def row(group: str, case: Case, target: float | None = None, **rest: Any) -> Row:
+        return Row(group, case.name, partial(_against_cpu_peers, case, inputs), target, **rest)
+
+    heavy = partial(row, "Networks of mostly 3×3 convolutions")
+    yield heavy(Case("yolov2", (416, 416)), 2, most_bytes=1.3e9, quick=True)
+    yield heavy(Case("yolov3-tiny"), 1.5, quick=True)
+    for name in ("yolov2-tiny", "yolov3", "yolov4", "yolov4-tiny"):
+        yield heavy(Case(name, (416, 416)), 1.5)
+    for name in ("ssd300", "faster-rcnn-zf", *BUILT_IN):
+        yield heavy(Case(name), 1.5)
+
+    yield row(LIGHT, Case("yolo-fastest"), 0.9, quick=True)
+    yield row(LIGHT, Case("mobilenet-ssd"), 0.9, quick=True)
+    yield row(LIGHT, Case("yolov8n"), 1, quick=True)
+    yield row(LIGHT, Case("yolo11n"), 1)
+
+    for case in (
+        Case("yolov2", (224, 224)),
+        Case("yolov2", (352, 608)),
+        Case("yolov3-tiny", (224, 224)),
+        Case("yolov3-tiny", (736, 1280)),
+        Case("yolov3-tiny", batch=8),
+        Case("yolov3-tiny", crowded=True),
+        Case("yolo-fastest", (224, 224)),
+        Case("yolo-fastest", (1280, 1280)),
+        Case("yolo-fastest", batch=8),
+        Case("yolo-fastest", crowded=True),
+        Case("mobilenet-ssd", (360, 640)),
+        Case("mobilenet-ssd", batch=8),
+        Case("mobilenet-ssd", crowded=True),
+        Case("yolov8n", crowded=True),
+        Case("builtin-yolo", (736, 1280)),
+        Case("builtin-yolo", batch=8),
+        Case("builtin-ssd", crowded=True),
+    ):
+        yield row("Other sizes, batches and crowds", case)

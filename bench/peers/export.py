@@ -1,0 +1,55 @@
+"""Cuts a model's graph into the networks that a CPU peer runs and the head that follows them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bench.peers.heads import DistanceHead, Head, RcnnHead, SsdHead, YoloHead
+from bench.peers.lowering import lowered
+from bench.peers.runtimes import NetworkFile, Runtime
+from bench.peers.to_ncnn import write_ncnn
+from bench.peers.to_onnx import write_onnx
+from detect.arrays import Array
+from detect.graph.graph import Graph, Node
+from detect.graph.nms import Nms
+from detect.graph.rcnn import DecodeAnchors
+from detect.graph.yolo import Region
+from tests import reference
+
+
+def exported(stages: Sequence[Graph], runtime: Runtime, folder: Path) -> list[NetworkFile]:
+    """The stages in the runtime's format. Each format is written once."""
+    files = []
+    for index, graph in enumerate(stages):
+        path = folder / f"stage{index}{runtime.suffix}"
+        if not path.exists():
+            (write_onnx if runtime.suffix == ".onnx" else write_ncnn)(graph, path)
+        files.append(NetworkFile(path, graph.read_inputs(), graph.outputs))
+    return files
+
+
+def split(graph: Graph, info: Array) -> tuple[list[Graph], Head]:
+    def nodes(*kinds: str) -> list[Node]:
+        return [node for node in graph.nodes if node.op.kind in kinds]
+
+    scores = graph.nodes[-1].inputs[1]
+    if regions := [(node.op, node.inputs) for node in graph.nodes if isinstance(node.op, Region)]:
+        head = YoloHead([(op, op.anchor_space(*(graph.shapes[n] for n in names))) for op, names in regions])
+        return [lowered(graph, [names[0] for _, names in regions])], head
+    for node in nodes("decode_boxes"):
+        offsets, priors = node.inputs
+        values = reference.run(graph.rebuilt(outputs=[priors]).pruned(), {})[priors]
+        return [lowered(graph, [offsets, scores])], SsdHead(values.reshape(2, -1, 4))
+    for node in nodes("decode_distances"):
+        distances, *maps = node.inputs
+        cells = [
+            (x + 0.5, y + 0.5, stride)
+            for name, stride in zip(maps, node.op.strides, strict=True)
+            for y, x in np.ndindex(graph.shapes[name][2:])
+        ]
+        return [lowered(graph, [distances, scores])], DistanceHead(np.array(cells, np.float32))
+    anchors, nms, pooling, last, _ = nodes("decode_anchors", "nms", "roi_pool", "roi_align", "decode_rois")
+    assert isinstance(anchors.op, DecodeAnchors) and isinstance(nms.op, Nms)
+    first = lowered(graph, [*anchors.inputs[:2], pooling.inputs[0]])
+    return [first, lowered(graph, last.inputs[1:3], pooling.inputs)], RcnnHead(anchors.op, nms.op, info)

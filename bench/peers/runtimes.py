@@ -1,0 +1,105 @@
+"""Each peer opens a network file with its best float32 settings, as a function of arrays."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from detect.arrays import Array
+
+Run = Callable[..., Sequence[Array]]
+CORES = len(os.sched_getaffinity(0))
+
+
+class NetworkFile(NamedTuple):
+    path: Path
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+def open_ncnn(file: NetworkFile) -> Run:
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.num_threads = CORES
+    for option in ("bf16_packed", "bf16_storage", "fp16_arithmetic", "fp16_packed", "fp16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    if net.load_param(str(file.path)) or net.load_model(str(file.path.with_suffix(".bin"))):
+        raise ValueError("ncnn cannot load the network")
+
+    def run_one(arrays: Sequence[Array]) -> list[Array]:
+        extractor = net.create_extractor()
+        for index, array in enumerate(arrays):
+            extractor.input(f"in{index}", ncnn.Mat(array).clone())  # which aligns its channels
+        return [np.asarray(extractor.extract(f"out{index}")[1]) for index in range(len(file.outputs))]
+
+    def run(*arrays: Array) -> list[Array]:
+        results = [run_one(photo) for photo in zip(*arrays, strict=True)]
+        return [
+            parts[0][None] if len(parts) == 1 else np.stack(parts) for parts in zip(*results, strict=True)
+        ]
+
+    return run
+
+
+def open_onnxruntime(file: NetworkFile) -> Run:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = CORES
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(file.path, options, ["CPUExecutionProvider"])
+    return lambda *arrays: session.run(file.outputs, dict(zip(file.inputs, arrays, strict=True)))
+
+
+def open_openvino(file: NetworkFile) -> Run:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so that it reports to nobody
+    import openvino
+
+    options = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": CORES,
+    }
+    request = openvino.Core().compile_model(file.path, "CPU", options).create_infer_request()
+    return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def open_opencv(file: NetworkFile, opencl: bool = False) -> Run:
+    import cv2
+
+    cv2.setNumThreads(CORES)
+    # OpenCV 5's new engine has no OpenCL target.
+    engine = {"engine": cv2.dnn.ENGINE_CLASSIC} if opencl and hasattr(cv2.dnn, "ENGINE_CLASSIC") else {}
+    net = cv2.dnn.readNet(str(file.path), **engine)
+    net.enableWinograd(True)
+    if opencl:
+        if not cv2.ocl.useOpenCL():
+            raise ValueError("OpenCV finds no OpenCL device")
+        net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
+        net.setPreferableTarget(cv2.dnn.DNN_TARGET_OPENCL)
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        for name, array in zip(file.inputs, arrays, strict=True):
+            net.setInput(array, name)
+        return net.forward(file.outputs)
+
+    return run
+
+
+class Runtime(NamedTuple):
+    name: str
+    module: str
+    open: Callable[[NetworkFile], Run]
+    suffix: str = ".onnx"
+
+
+NCNN = Runtime("ncnn", "ncnn", open_ncnn, ".param")
+ONNX_RUNTIME = Runtime("ONNX Runtime", "onnxruntime", open_onnxruntime)
+OPENVINO = Runtime("OpenVINO", "openvino", open_openvino)
+OPENCV = Runtime("OpenCV", "cv2", open_opencv)
+CPU_RUNTIMES = (NCNN, ONNX_RUNTIME, OPENVINO, OPENCV)

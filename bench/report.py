@@ -1,0 +1,97 @@
+"""Results as JSON records, and records as a table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from bench.harness import OURS, ROOT, Result, Row
+
+Record = dict[str, Any]
+VERSION = 1
+
+
+def record(row: Row, result: Result) -> Record:
+    peers = {name: ms for name, ms in result.ms.items() if name != OURS}
+    fastest = min(peers, key=peers.__getitem__, default=None)
+    ratio = peers[fastest] / result.ms[OURS] if fastest and OURS in result.ms else None
+    goals = []
+    if row.target:
+        goals.append(
+            (f"{row.target:.2g}×" if row.target < 1 else f"{row.target:g}×", (ratio or 0) >= row.target)
+        )
+    if row.most_ms:
+        goals.append((f"{row.most_ms / 1e3:g} s", 0 < result.ms.get(OURS, 0) <= row.most_ms))
+    if row.most_bytes:
+        goals.append((f"{row.most_bytes / 1e9:g} GB", 0 < result.peak_bytes <= row.most_bytes))
+    scored = {"fastest": fastest, "ratio": ratio, "targets": dict(goals)}
+    return {"group": row.group, "name": row.name, **asdict(result), **scored}
+
+
+def line(entry: Record) -> str:
+    """For following a run."""
+    times = ", ".join(f"{name} {_figure(ms)}" for name, ms in entry["ms"].items())
+    problems = "".join(f"\n    {name}: {problem[:400]}" for name, problem in entry["problems"].items())
+    return f"{entry['name']:34} {_ratio(entry):>6}  {_targets(entry):14} {times}{problems}"
+
+
+def markdown(report: Record) -> str:
+    entries, limits = report["rows"], report["limits"]
+    peers = list(dict.fromkeys(name for entry in entries for name in entry["ms"] if name != OURS))
+    head = ["Work", OURS, *peers, "Ratio", "Target", "Of the limit", "Peak MB"]
+    table = [head, ["---", *["--:"] * (len(head) - 1)]]
+    for group, members in groupby(entries, lambda entry: entry["group"]):
+        table.append([f"**{group}**", *[""] * (len(head) - 1)])
+        table += [list(_cells(entry, peers, limits)) for entry in members]
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    return "\n".join(
+        [
+            f"{report['machine']}. Measured limits: {limits['gflops']:,.0f} GFLOP/s in float32, "
+            f"{limits['gbytes']:,.0f} GB/s. {versions}. Times are in milliseconds.",
+            "",
+            *(f"| {' | '.join(cells)} |" for cells in table),
+            "",
+            *_notes(entries),
+        ]
+    )
+
+
+def write_page(kind: str, report: Record, page: Path = ROOT / "docs/speed.md") -> None:
+    """Replace the table between the page's markers for `kind`, cpu or gpu."""
+    start, end = f"<!-- {kind} -->\n", f"<!-- /{kind} -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}{markdown(report)}\n{end}{rest.split(end)[1]}")
+
+
+def _cells(entry: Record, peers: Sequence[str], limits: Mapping[str, float]) -> Iterator[str]:
+    yield entry["name"]
+    for name in (OURS, *peers):
+        text = _figure(entry["ms"][name]) if name in entry["ms"] else "–" * (name in entry["problems"])
+        yield f"**{text}**" if name == entry["fastest"] else text
+    yield _ratio(entry)
+    yield _targets(entry)
+    least_ms = max(entry["flops"] / limits["gflops"], entry["bytes"] / limits["gbytes"]) / 1e6
+    yield f"{least_ms / entry['ms'][OURS]:.0%}" if least_ms and OURS in entry["ms"] else ""
+    yield f"{entry['peak_bytes'] / 1e6:,.0f}" if entry["peak_bytes"] else ""
+
+
+def _notes(entries: Sequence[Record]) -> Iterator[str]:
+    for group, members in groupby(entries, lambda entry: entry["group"]):
+        if ratios := [entry["ratio"] for entry in members if entry["ratio"]]:
+            yield f"- {group}: the ratios' geometric mean is {geometric_mean(ratios):.2f}."
+    if losses := [entry["name"] for entry in entries if entry["ratio"] and entry["ratio"] < 1]:
+        yield f"- A peer is faster at: {'; '.join(losses)}."
+
+
+def _figure(ms: float) -> str:
+    return f"{ms:,.0f}" if ms >= 100 else f"{ms:#.3g}"
+
+
+def _ratio(entry: Record) -> str:
+    return f"{entry['ratio']:.2f}×" if entry["ratio"] else ""
+
+
+def _targets(entry: Record) -> str:
+    return ", ".join(f"{goal} {'met' if met else 'missed'}" for goal, met in entry["targets"].items())
