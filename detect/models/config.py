@@ -1,5 +1,6 @@
 """The TOML format that describes a model: its files, input, head and labels."""
 
+import reprlib
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -42,7 +43,7 @@ class Table:
         self._known.append(key)
         value = self._values.get(key)
         if value is not None and not fits(value):
-            raise ModelError(f"{self._where}: '{key}' must be {expected}.")
+            raise ModelError(f"{self._where}: '{key}' must be {expected}, not {reprlib.repr(value)}.")
         return value
 
     def text(self, key: str) -> Any:
@@ -94,7 +95,10 @@ def read_config(path: Path) -> Config:
     if (version := top.count("version") or VERSION) > VERSION:
         raise ModelError(f"{path} is in format version {version}, which needs a newer release of detect.")
     network, weights = top.text("network"), top.text("weights")
-    about = [top.text(key) or "" for key in ("family", "description", "licence")]
+    about = [
+        top.get(key, lambda value: isinstance(value, str), "text in quotes") or ""
+        for key in ("family", "description", "licence")
+    ]
     labels = top.get("labels", _is_labels, "a list of names, or the path of a names file")
     output, head = top.text("output"), top.table("head")
     image = Table(top.table("input"), f"{path}, [input]")

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +19,9 @@ OFFLINE_VARIABLE = "DETECT_OFFLINE"
 MAX_BYTES = 4 << 30
 """For a file whose size the manifest lacks."""
 TIMEOUT_SECONDS = 30
+
+_SCRATCH_PREFIX = ".detect-partial-"
+_ABANDONED_SECONDS = 24 * 3600
 
 Progress = Callable[[str, int, int], None]
 """Told what is going on, how much of it is done, and the total or 0."""
@@ -33,7 +38,8 @@ def obtain(entry: Entry, folder: Path, on_progress: Progress) -> None:
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(prefix=".partial-", dir=folder)
+        _remove_abandoned(folder)
+        scratch = TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder)
     except OSError as error:
         raise ModelError(
             f"Cannot write to {folder}: {error.strerror}. Set DETECT_MODELS_DIR to a folder for models."
@@ -47,6 +53,14 @@ def obtain(entry: Entry, folder: Path, on_progress: Progress) -> None:
                 finished.replace(folder / finished.name)
     if not (folder / entry.name).exists():
         raise ModelError(f"{source.name} does not hold the file {entry.member}.")
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Downloads that were killed leave their scratch folders. Recent ones may be another run's."""
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(scratch)
 
 
 @dataclass

@@ -48,7 +48,7 @@ def load_model(
             source = _at_path(Path(model).expanduser(), options.network, required)
         return _read(source, options, required)
     except OSError as error:
-        raise ModelError(f"Cannot read {error.filename or model}: {error.strerror or error}.") from None
+        raise ModelError(f"Cannot load {error.filename or model}: {error.strerror or error}.") from None
 
 
 def _named(config: Config, network: Path | None, required: bool, on_progress: Progress | None) -> _Source:
@@ -121,6 +121,8 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
 
 
 def _with_options(settings: Settings, options: ModelOptions, required: bool) -> Settings:
+    if options.channels not in (None, "rgb", "bgr"):
+        raise ModelError(f"The channels must be 'rgb' or 'bgr', not {options.channels!r}.")
     return replace(
         settings,
         size=options.size or settings.size,

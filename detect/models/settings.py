@@ -59,12 +59,13 @@ class Settings:
         if self.channels and (self.channels == "gray") != (channels == "gray"):
             takes = "one gray channel" if channels == "gray" else "three channels"
             raise ModelError(f"The model takes {takes}, so its channels cannot be '{self.channels}'.")
+        fit = self._fit(self.fit or fit)
         return Preprocessing(
-            size,
+            (min(size), max(size)) if fit == "zoom" else size,
             self.channels or channels,
             mean or (0.0, 0.0, 0.0),
             scale or (1.0, 1.0, 1.0),
-            self._fit(self.fit or fit),
+            fit,
             fill if self.fill is None else self.fill,
         )
 

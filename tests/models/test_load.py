@@ -83,7 +83,7 @@ def test_what_is_not_there_is_named(tmp_path, weights):
         ("yolo3-tiny", "Did you mean yolov3-tiny?"),
         (tmp_path / "gone.weights", "gone.weights does not exist"),
         (tmp_path, "is a folder"),
-        ("x" * 5000, "Cannot read|no file or model"),
+        ("x" * 5000, "Cannot load|no file or model"),
     ]:
         with pytest.raises(ModelError, match=message):
             load_model(model)

@@ -37,7 +37,10 @@ class Section:
     def numbers(self, key: str, default: list[float] | None = None) -> list[float]:
         self._read.add(key)
         if key not in self.values:
-            return self.refuse(f"[{self.kind}] needs '{key}'.") if default is None else default
+            if default is not None:
+                return default
+            hint = ", in lower case" if key in map(str.lower, self.values) else ""
+            self.refuse(f"[{self.kind}] needs '{key}'{hint}.")
         items = self.values[key].rstrip(",").split(",")
         if len(items) > MAX_LIST:
             self.refuse(f"'{key}' has {len(items)} values; the limit is {MAX_LIST}.", key)
