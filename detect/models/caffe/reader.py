@@ -82,6 +82,7 @@ def _model(name: str, every_layer: list[Layer], stored: Weights | None, settings
 def _convert(needed: list[Layer], graph: Graph, tensors: dict[Blob, str], stored: Weights | None) -> str:
     """Append every layer, noting each blob's tensor, and return the last node."""
     flat: set[str] = set()  # (batch, channels, 1, 1) here, (batch, channels) in Caffe
+    flattened: dict[str, str] = {}
     for layer in needed:
         if layer.kind == "input":
             continue
@@ -92,7 +93,9 @@ def _convert(needed: list[Layer], graph: Graph, tensors: dict[Blob, str], stored
                 require(bottom in tensors, f"reads '{bottom.name}', which detect does not compute")
             inputs = [tensors[bottom] for bottom in layer.bottoms]
             if layer.kind not in layers.PER_CHANNEL:
-                inputs = [_flattened(graph, name) if name in flat else name for name in inputs]
+                for name in sorted(flat.intersection(inputs) - flattened.keys()):
+                    flattened[name] = _flattened(graph, name)
+                inputs = [flattened.get(name, name) for name in inputs]
             step = Step(graph, layer, unused_name(graph, layer.name or layer.tops[0]), inputs, stored)
             made = _CONVERTERS[layer.kind](step)
             for key, line in layer.block.unread(_WITHOUT_EFFECT):
@@ -103,6 +106,7 @@ def _convert(needed: list[Layer], graph: Graph, tensors: dict[Blob, str], stored
             tensors.update(zip((Blob(top, layer) for top in layer.tops), outputs, strict=False))
             if layer is needed[-1] and heads.regions_of(layer):
                 heads.add_region_nms(step, outputs[0])
+    tensors.update({blob: flattened.get(name, name) for blob, name in tensors.items()})
     return graph.nodes[-1].name
 
 
