@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -181,7 +182,8 @@ class Detector:
 
     def _submit(self, photos: list["Staged"]) -> Iterator["Pending"]:
         while photos:
-            part = photos[: self.batch_size]
+            _, alike = next(groupby(photos[: self.batch_size], lambda photo: photo.placement.canvas))
+            part = list(alike)
             # A last, short batch is rounded up, so that few plans are made.
             places = min(1 << (len(part) - 1).bit_length(), self.batch_size)
             try:

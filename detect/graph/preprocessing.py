@@ -60,6 +60,8 @@ class Preprocessing:
     """Darknet's `letterbox` floors the photo's size and Ultralytics rounds it; Faster R-CNN zooms."""
     fill: float = 127.5
     """The pixel value of a letterbox's margins."""
+    stride: int | None = None
+    """If set, a letterbox's margins shrink to the least that leaves each side a multiple of it."""
 
     def place(self, height: int, width: int) -> Placement:
         rows, columns = self.size
@@ -80,4 +82,6 @@ class Preprocessing:
         else:
             inner = rows, width * rows // height
         inner = max(inner[0], 1), max(inner[1], 1)
-        return Placement(self.size, (rows - inner[0]) // 2, (columns - inner[1]) // 2, *inner)
+        if self.stride:
+            rows, columns = (side + -side % self.stride for side in inner)
+        return Placement((rows, columns), (rows - inner[0]) // 2, (columns - inner[1]) // 2, *inner)
