@@ -186,9 +186,12 @@ def gemm(
     def times(factor: float, x: Value) -> Value:
         return x if factor == 1 else combine("mul", x, scalar(factor))
 
-    left, right = transposed(left, transA, 1 - transA), transposed(right, transB, 1 - transB)
-    product = matmul(left, times(alpha, right))
-    return product if addend is None else combine("add", product, times(beta, addend))
+    def swapped(x: Value, wanted: int) -> Value:
+        last = x.ndim - 1
+        return transposed(x, *range(last - 1), last, last - 1) if wanted and last > 0 else x
+
+    product = matmul(swapped(left, transA), times(alpha, swapped(right, transB)))
+    return product if addend is None or beta == 0 else combine("add", product, times(beta, addend))
 
 
 for kind, activation in PLAIN_ACTIVATIONS.items():

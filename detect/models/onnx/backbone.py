@@ -9,7 +9,7 @@ from detect.graph.op import Pair, require, show
 from detect.graph.preprocessing import IMAGE, Preprocessing
 from detect.models.model import Model
 from detect.models.onnx.attention import fuse_attention
-from detect.models.onnx.batching import takes_any_batch
+from detect.models.onnx.freedom import takes_any_batch
 from detect.models.onnx.network import Network
 from detect.models.onnx.tensors import Tensor, as_graph, as_tensor, transposed, upstream
 from detect.models.onnx.translate import translate
@@ -38,6 +38,7 @@ class Backbone:
         self.channels: Channels = "gray" if depth == 1 else "rgb"
         self.size: Pair | None = (height, width) if height and width else None
         """None if the file leaves it open."""
+        self.is_size_free = not (height or width)
 
     def translate(self, preprocessing: Preprocessing, names: Iterable[str]) -> list[Tensor]:
         """The named tensors, for images of this size."""

@@ -6,6 +6,7 @@ the boxes. The exported arithmetic is checked on sample values, so that only an 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,14 @@ from detect.models.onnx.tensors import MOVEMENT, Tensor, computed
 from detect.models.onnx.tracing import Mismatch, evaluate, expect, origins, trace
 
 
-def fused_head(predictions: Tensor, image_size: Pair) -> tuple[Tensor, Tensor]:
+class Head(NamedTuple):
+    boxes: Tensor
+    scores: Tensor
+    maps: list[Tensor]
+    """The feature maps that it reads."""
+
+
+def fused_head(predictions: Tensor, image_size: Pair) -> Head:
     """Corners and scores, box by box, for predictions of (batch, 4 + classes, cells). Raises Mismatch."""
     expect(isinstance(predictions.op, Concat) and predictions.op.axis == 1 and predictions.ndim == 3)
     expect(len(predictions.inputs) == 2)
@@ -46,9 +54,10 @@ def fused_head(predictions: Tensor, image_size: Pair) -> tuple[Tensor, Tensor]:
     exported = evaluate(boxes, sample)
     forms = (low, high), ((low + high) / 2, high - low)
     expect(any(np.allclose(exported, np.concatenate(form, 1), rtol=1e-5, atol=1e-3) for form in forms))
-    return (
+    return Head(
         computed(DecodeDistances(strides), _rows(box_maps), *box_maps),
         _rows([computed(scores.op, tensor) for tensor in class_maps]),
+        box_maps + class_maps,
     )
 
 

@@ -178,11 +178,13 @@ def pad(
     for axis, before, after in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
         if before or after:
             size = x.shape[axis]
-            kept = positions(size)[max(-before, 0) : size + min(after, 0)]
-            widths = len(positions(max(before, 0))), len(positions(max(after, 0)))
-            indices = (
-                np.pad(kept, widths, constant_values=-1) if mode == "constant" else np.pad(kept, widths, mode)
-            )
+            indices = positions(before + size + after) - before
+            if mode == "constant":
+                indices = np.where((indices >= 0) & (indices < size), indices, -1)
+            else:
+                kept = positions(size)[max(-before, 0) : max(size + min(after, 0), 0)]
+                require(len(kept), "cuts off all that it should repeat")
+                indices = np.pad(kept, (max(before, 0), max(after, 0)), mode)
             x = pick(x, axis, indices, value or 0.0)
     return x
 

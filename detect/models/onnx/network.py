@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from math import prod
+from os.path import realpath
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -232,7 +233,7 @@ class _Arrays:
             location.isprintable() and offset.isdecimal() and len(offset) < 16,
             f"'{tensor.name}' is damaged: it does not say where its data lies.",
         )
-        path = (self._folder / location).resolve()
+        path = Path(realpath(self._folder / location))  # Path.resolve raises on a loop of links
         require(
             path.is_relative_to(self._folder),
             f"The model keeps weights in '{location}', which leads outside its folder. That is not allowed.",

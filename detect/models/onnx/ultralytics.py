@@ -12,6 +12,7 @@ from detect.graph.op import Pair, require, show
 from detect.models.model import Model
 from detect.models.onnx.backbone import Backbone, free_name
 from detect.models.onnx.distance_head import fused_head
+from detect.models.onnx.freedom import takes_any_size
 from detect.models.onnx.network import Network
 from detect.models.onnx.tensors import Tensor, computed
 from detect.models.onnx.tracing import Mismatch
@@ -48,12 +49,11 @@ def read_ultralytics(backbone: Backbone, settings: Settings) -> Model:
     preprocessing = settings.preprocessing(
         size, backbone.channels, (0, 0, 0), (1 / 255,) * 3, "letterbox_rounded", MARGIN_GRAY
     )
-    stride = _literal(network, "stride")
-    if type(stride) is int and stride > 0 and backbone.size is None:
-        require(
-            not any(side % stride for side in preprocessing.size),
-            f"This model's input size must be a multiple of {stride}, not {show(preprocessing.size[::-1])}.",
-        )
+    stride = _stated_stride(network) if backbone.is_size_free else None
+    require(
+        not (stride and any(side % stride for side in preprocessing.size)),
+        f"This model's input size must be a multiple of {stride}, not {show(preprocessing.size[::-1])}.",
+    )
     names = _stated_names(network)
     name, tail = _before_tail(network)
     predictions, *others = backbone.translate(preprocessing, [name, *network.outputs[1:]])
@@ -63,7 +63,9 @@ def read_ultralytics(backbone: Backbone, settings: Settings) -> Model:
         "This is a segmentation model; detect runs box detectors only.",
     )
     try:
-        boxes, scores = fused_head(predictions, preprocessing.size)
+        boxes, scores, maps = fused_head(predictions, preprocessing.size)
+        if stride and takes_any_size(maps):
+            preprocessing = replace(preprocessing, stride=stride)
         nms = tail or Nms(IOU, best_class_only=True)
     except Mismatch:
         require(tail is None, "The model's head is unfamiliar. Export it without built-in NMS or top-k.")
@@ -77,7 +79,8 @@ def read_ultralytics(backbone: Backbone, settings: Settings) -> Model:
         nms = replace(nms, iou=1.0, best_class_only=False, box_format="xyxy")
     graph = backbone.graph([boxes, scores])
     graph.add(free_name(graph), nms, *graph.outputs)
-    return backbone.model(graph, settings.labels(classes, stated=names), "pixel")
+    model = backbone.model(graph, settings.labels(classes, stated=names), "pixel")
+    return replace(model, preprocessing=preprocessing)
 
 
 def _plain_head(predictions: Tensor, names: tuple[str, ...] | None) -> tuple[Tensor, Tensor, Nms]:
@@ -142,6 +145,11 @@ def _stated_size(network: Network) -> Pair | None:
         case [int(height), int(width)] if min(height, width) > 0:
             return height, width
     raise ModelError("The model's metadata 'imgsz' is damaged.")
+
+
+def _stated_stride(network: Network) -> int | None:
+    stride = _literal(network, "stride")
+    return stride if type(stride) is int and stride > 0 else None
 
 
 def _stated_names(network: Network) -> tuple[str, ...] | None:

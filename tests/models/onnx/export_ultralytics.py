@@ -38,6 +38,7 @@ EXPORTS = {
     "yolo12n": ("yolo12n", SMALL),
     "yolov3-tinyu": ("yolov3-tiny", SMALL),
 }
+OTHER_TASKS = ("cls", "obb", "pose", "seg")
 CANDIDATES = 60
 """Scores above 0.25 on the photo."""
 
@@ -94,7 +95,7 @@ def export(folder, photo, name):
     path = shutil.move(model.export(format="onnx", **options), folder / f"{name}.onnx")
     cv2.imwrite(str(folder / f"{name}.png"), photo)
     photos = [photo] * options.get("batch", 1)
-    found = ultralytics.YOLO(path, task="detect").predict(photos, imgsz=options["imgsz"], rect=False)[0]
+    found = ultralytics.YOLO(path, task="detect").predict(photos, imgsz=options["imgsz"])[0]
     rows = [[found.names[int(label)], score, *box] for *box, score, label in found.boxes.data.tolist()]
     (folder / f"{name}.json").write_text(json.dumps(rows))
 
@@ -106,6 +107,10 @@ def main(folder, photo, *names):
     os.chdir(SCRATCH.name)
     for name in names or EXPORTS:
         export(folder, photo, name)
+    (folder / "refused").mkdir(exist_ok=True)
+    for task in OTHER_TASKS:
+        path = ultralytics.YOLO(f"yolo11n-{task}.yaml").export(format="onnx", imgsz=64)
+        shutil.move(path, folder / "refused" / path)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
-"""Whether a network exported for one batch size computes the same for any other."""
+"""Whether a network that was read for one shape of input is still right for others."""
 
 from collections.abc import Sequence
 
-from detect.graph.algebra import MatMul, Reduce
-from detect.graph.elementwise import Binary, Softmax
-from detect.graph.movement import Concat, Reshape, Slice, Transpose
+from detect.graph.algebra import Attention, MatMul, Reduce
+from detect.graph.elementwise import Activate, Affine, Binary, Softmax
+from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.resample import Resample
 from detect.graph.roi import RoiOp
+from detect.graph.spatial import Conv, GlobalPool, Pool, Upsample
 from detect.models.onnx.tensors import Tensor, upstream
 
 
@@ -46,3 +47,19 @@ def _keeps_apart(tensor: Tensor, from_photo: set[Tensor]) -> bool:
         case Reshape(sizes):
             return sizes[0] in (0, -1)
     return not isinstance(tensor.op, RoiOp)
+
+
+def takes_any_size(maps: Sequence[Tensor]) -> bool:
+    """True if nothing on the way to these feature maps holds their height or width."""
+    return all(map(_is_sizeless, upstream(maps)))
+
+
+def _is_sizeless(tensor: Tensor) -> bool:
+    match tensor.op:
+        case Constant(value):
+            return set(value.shape[-2:]) <= {1}
+        case Concat(axis=axis) | Reduce(axis=axis) | Slice(axis=axis) | Softmax(axis=axis):
+            return axis == 1 and tensor.ndim == 4
+        case Pool(kernel=kernel):
+            return kernel != tensor.inputs[0].shape[2:] or tensor.shape[2:] != (1, 1)
+    return isinstance(tensor.op, Activate | Affine | Attention | Binary | Conv | GlobalPool | Upsample | None)
