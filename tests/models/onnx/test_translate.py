@@ -109,7 +109,7 @@ def test_a_channels_last_input(device, tmp_path):
 
 def test_reading_does_not_import_the_onnx_package(tmp_path):
     net = Net()
-    script = "import sys; from detect.models.load import load_model; load_model(sys.argv[1]); assert 'onnx' not in sys.modules"
+    script = "import sys, detect.models.load as load; load.load_model(sys.argv[1]); assert 'onnx' not in sys.modules"
     subprocess.run(
         [sys.executable, "-c", script, saved(described(net, anchor_free(net)), tmp_path)], check=True
     )
