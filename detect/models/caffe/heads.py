@@ -186,6 +186,8 @@ def is_head(layer: Layer) -> bool:
 
 def add_region_nms(step: Step, rows: str) -> str:
     """Darknet suppresses the boxes of all heads together, by the last one's rule."""
+    lengths = {step.graph.shapes[name][2] for name in (rows, *step.inputs)}
+    require(step.layer.kind == "region" or len(lengths) == 1, "must join Region layers on axis 1")
     nms = Nms(_region_iou(regions_of(step.layer)[-1]), box_format="cxcywh")
     return add_region_head(step.graph, f"{step.name}/nms", rows, nms)
 

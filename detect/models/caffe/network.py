@@ -9,7 +9,7 @@ from detect.errors import ModelError
 from detect.graph.op import require
 from detect.models.caffe.prototxt import Block
 
-MAX_LAYERS = 10_000
+MAX_LAYERS = 4096
 
 _NUMBERED_TYPES = {
     "3": "CONCAT",

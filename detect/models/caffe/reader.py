@@ -67,7 +67,8 @@ def _model(name: str, every_layer: list[Layer], stored: Weights | None, settings
         graph = Graph(graph.inputs | {IMAGE_INFO: (1, 5)})
         tensors[info] = IMAGE_INFO
     graph.outputs = (_convert(needed, graph, tensors, stored),)
-    classes = graph.shapes[graph.nodes[-1].inputs[1]][2]
+    batch, _, classes = graph.shapes[graph.nodes[-1].inputs[1]]
+    require(batch == 1, f"turns one image into a batch of {batch} before '{head.name}'")
     return Model(
         name,
         graph,

@@ -9,11 +9,11 @@ import numpy as np
 from detect.arrays import Floats
 from detect.graph.graph import MAX_ELEMENTS, Graph
 from detect.graph.op import Op, Shape, require, show
-from detect.models.caffe.network import Layer
+from detect.models.caffe.network import MAX_LAYERS, Layer
 from detect.models.caffe.prototxt import Block
 from detect.models.caffe.weights import Weights
 
-MAX_CHANNELS = 1 << 20
+MAX_CHANNELS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Step:
 
     def add(self, op: Op, *inputs: str, part: str = "") -> str:
         """Append the layer's result, or a `part` of the work. The input defaults to the layer's only one."""
+        require(len(self.graph.nodes) < 2 * MAX_LAYERS, f"takes the network past {2 * MAX_LAYERS} operations")
         name = unused_name(self.graph, f"{self.name}/{part}") if part else self.name
         return self.graph.add(name, op, *(inputs or [self.source]))
 

@@ -1,11 +1,9 @@
 """Each layer's stored arrays, from a caffemodel or from an .npz keyed "<layer>/0", "<layer>/1"."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count, takewhile
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -15,8 +13,6 @@ from detect.errors import ModelError
 
 Weights = Callable[[str], list[Floats]]
 """From a layer's name to its float32 arrays, none if it is absent. Only what is asked for is decoded."""
-
-_DAMAGE = BadZipFile, EOFError, MemoryError, NotImplementedError, RuntimeError, ValueError, zlib.error
 
 
 @contextmanager
@@ -32,13 +28,13 @@ def open_weights(path: Path) -> Iterator[Weights]:
         keys = takewhile(stored.__contains__, (f"{layer}/{index}" for index in count()))
         try:
             return [np.asarray(archive[key], np.float32) for key in keys]
-        except _DAMAGE:
+        except Exception:  # zipfile, zlib and NumPy's header parser each raise several kinds
             raise ModelError(f"has damaged weights in {path}") from None
 
-    try:
-        archive = NpzFile(path.open("rb"), own_fid=True)
-    except _DAMAGE:
-        raise ModelError(f"{path} is cut short, or is not an .npz file.") from None
-    with archive:
+    with path.open("rb") as file:
+        try:
+            archive = NpzFile(file)
+        except Exception:
+            raise ModelError(f"{path} is cut short, or is not an .npz file.") from None
         stored = set(archive.files)
         yield arrays

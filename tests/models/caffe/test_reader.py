@@ -1,4 +1,5 @@
 from dataclasses import replace
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -90,6 +91,10 @@ def test_weights_from_npz(tmp_path):
     archive = tmp_path / "net.npz"
     np.savez(archive, **{f"{name}/{i}": a for name, arrays in halves.items() for i, a in enumerate(arrays)})
     np.testing.assert_array_equal(result(read(tmp_path / "net.prototxt", archive, RAW_PIXELS)), expected)
+    with ZipFile(archive, "w") as damaged:
+        damaged.writestr("c/0.npy", b"\x93NUMPY\x01\x00\x08\x00{'shape'")
+    with pytest.raises(ModelError, match="Layer 'c' has damaged weights"):
+        read(tmp_path / "net.prototxt", archive, RAW_PIXELS)
     archive.write_bytes(archive.read_bytes()[:-30])
     with pytest.raises(ModelError, match="cut short"):
         read(tmp_path / "net.prototxt", archive, RAW_PIXELS)
@@ -112,6 +117,12 @@ def test_weights_from_npz(tmp_path):
         (TEXT.replace("num_classes: 3", "num_classes: 2"), "do not go with scores"),
         (TEXT.replace("dim: 3 dim: 11", "dim: 4 dim: 11"), "not an image"),
         (TEXT.replace('"ReLU"', '"Python" python_param { module: "mine" }'), "Python code from 'mine'"),
+        (TEXT.replace("dim: 0 dim: -1", "dim: 2 dim: -1"), "do not go with scores"),
+        (
+            INPUT + BODY + layer("d", "Concat", "c c", "concat_param { axis: 0 }") + ssd_head("d"),
+            "a batch of 2",
+        ),
+        (INPUT + BODY + layer("d", "Eltwise", "c " * 9000) + ssd_head("d"), "past 8192 operations"),
         (INPUT + BODY, "no detection head"),
         (layer("data", "AnnotatedData", "") + BODY + HEAD, "Give the deploy prototxt"),
         (TEXT + HEAD.replace('name: "out"', 'name: "too"'), "has the heads 'out', 'too'"),
@@ -198,6 +209,13 @@ def test_output_picks_a_head(tmp_path):
     assert "loc" not in model.graph.shapes
     with pytest.raises(ModelError, match="Its heads are 'out', 'fine', 'coarse', 'yolo'"):
         load(tmp_path, text, settings=replace(RAW_PIXELS, output="c"))
+
+
+def test_regions_join_only_by_rows(tmp_path):
+    with pytest.raises(ModelError, match="on axis 1"):
+        load(
+            tmp_path, INPUT + region("r", "data") + layer("yolo", "Concat", "r r", "concat_param { axis: 2 }")
+        )
 
 
 WORDS = st.sampled_from(
