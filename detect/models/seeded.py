@@ -26,6 +26,8 @@ from detect.models.model import Model
 SAMPLES = 4096
 BIAS_SHARE = 0.05
 """Of a convolution's variance. Less lets errors of scale compound; more makes deep maps flat."""
+DEPTHWISE_CENTRING = 0.1
+"""How much of a depthwise filter's mean is removed. With none, deep maps grow; with all, they fade."""
 SPREAD = 0.75
 """The deviation within one channel of a deep map, as measured on photos."""
 CANDIDATES = 40
@@ -75,6 +77,8 @@ def _seeded_conv(conv: Conv, source: Floats, offset: Floats | None, rng: np.rand
     # network. With few input channels they would ignore the photo as well, so the bias cancels the mean.
     if shape[1] >= 8:
         weights -= weights.mean(axis=1, keepdims=True)
+    elif conv.is_depthwise:
+        weights -= DEPTHWISE_CENTRING * weights.mean(axis=1, keepdims=True)
     share = BIAS_SHARE if offset is None else 0.0
     lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", weights, weights)), 1)
     weights *= (sqrt((1 - share) / max(source.var(), 1e-12)) / lengths)[:, None]
@@ -105,8 +109,8 @@ def _sample(op: Op, inputs: list[Floats], rng: np.random.Generator) -> Floats:
             return _activated(op.activation, combined)
         case Pool(mode="max") | RoiPool():
             # Neighbouring cells are alike, so a window holds fewer independent values than cells.
-            rivals = np.where(rng.random(SAMPLES) < 0.7, rng.permutation(inputs[0]), inputs[0])
-            return np.maximum(inputs[0], rivals)
+            independent = (prod(op.kernel) if isinstance(op, Pool) else 4) ** 0.75 - 1
+            return np.quantile(inputs[0], rng.random(SAMPLES) ** (1 / max(independent, 1)))
     return inputs[0] if inputs else np.ones(SAMPLES)
 
 
@@ -119,7 +123,8 @@ def _activated(activation: Activation, x: Floats) -> Floats:
     if activation.curve == "mish":
         return x * np.tanh(np.logaddexp(x, 0))
     gate: Floats = (1 + np.tanh(x / 2)) / 2
-    return x * gate if activation.curve in ("silu", "hard_swish") else gate
+    # These grow faster than their input, so a map that is too large gets larger still. Err on the high side.
+    return 1.04 * x * gate if activation.curve in ("silu", "hard_swish") else gate
 
 
 def _score_offsets(graph: Graph) -> dict[str, Floats]:
