@@ -17,7 +17,8 @@ from detect.errors import DeviceMemoryError, InputError, ModelError
 from detect.graph.graph import Graph
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Placement
-from detect.models.load import Progress, load_model
+from detect.models.download import Progress
+from detect.models.load import load_model
 from detect.models.maps import graph_from_maps
 from detect.models.model import Model, ModelOptions
 from detect.models.thresholds import class_ids, with_thresholds
