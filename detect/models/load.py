@@ -61,7 +61,7 @@ def _named(config: Config, network: Path | None, required: bool, on_progress: Pr
 def _at_path(path: Path, network: Path | None, required: bool) -> _Source:
     if path.is_dir():
         raise ModelError(f"{path} is a folder. {WHAT_TO_GIVE}")
-    if not path.exists() and path.name == str(path):
+    if not path.exists() and path.name == str(path) and not path.suffix[1:].isalpha():
         raise unknown_name(path.name, "There is no file or model called")
     refuse_impostor(path)
     if has_suffix(path, (".toml",)):

@@ -158,7 +158,7 @@ def _offset_pattern(squash: Op, boxes: int, classes: int) -> list[float]:
     quarter = log(0.25 / 0.75)  # the logit of the threshold
     if isinstance(squash, Softmax):
         # A class stands against the background, whose own noise widens the difference.
-        return [max(1.8 * rare(boxes * classes) - quarter, 0), *[0.0] * classes]
+        return [max(1.6 * rare(boxes * classes) - quarter, 0), *[0.0] * classes]
     if not isinstance(squash, Region):
         return [quarter - rare(boxes * classes)]
     pattern = np.full((len(squash.anchors), 5 + classes), -5.0)

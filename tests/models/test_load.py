@@ -82,6 +82,7 @@ def test_what_is_not_there_is_named(tmp_path, weights):
     for model, message in [
         ("yolo3-tiny", "Did you mean yolov3-tiny?"),
         (tmp_path / "gone.weights", "gone.weights does not exist"),
+        ("yolov8n.pt", "yolov8n.pt does not exist"),
         (tmp_path, "is a folder"),
         ("x" * 5000, "Cannot load|no file or model"),
     ]:

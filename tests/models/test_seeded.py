@@ -23,7 +23,7 @@ def test_a_seed_decides_the_weights_and_the_file_holds_the_same(tmp_path):
     [
         ("networks/yolov2-tiny-voc.cfg", 160),
         ("networks/yolov4-tiny.cfg", 160),
-        ("models/mobilenet-ssd-voc/MobileNetSSD_deploy.prototxt", 160),
+        ("models/mobilenet-ssd-voc/MobileNetSSD_deploy.prototxt", 300),
         ("models/res10-face/deploy.prototxt", 160),
     ],
 )
