@@ -3,7 +3,7 @@
 //
 // Build options: DENSE (x has adjacent channels and slack, and on a GPU aligned cells),
 // BLOCK (channels taken together: WIDTH on a CPU).
-#include "tensor.h"
+#include "transpose.h"
 
 // Bin edges must round as the references' do.
 #pragma OPENCL FP_CONTRACT OFF
@@ -66,44 +66,6 @@ INLINE bool read_roi(Roi *roi, TENSOR(rois), int number, RoiRule rule, Tensor x,
     roi->down.size = x.size[ROW], roi->down.stride = x.stride[ROW];
     roi->across.size = x.size[COLUMN], roi->across.stride = x.stride[COLUMN];
     return true;
-}
-
-// Swaps rows and lanes. Each round moves one bit of the lane's number into the row's.
-INLINE void transpose(vec *rows) {
-    UNROLL for (int span = 1; span < WIDTH; span *= 2) {
-        vec dealt[WIDTH];
-        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-            dealt[i] = (vec)(rows[2 * i].even, rows[2 * i + 1].even);
-            dealt[i + WIDTH / 2] = (vec)(rows[2 * i].odd, rows[2 * i + 1].odd);
-        }
-        UNROLL for (int i = 0; i < WIDTH; i++) rows[i] = dealt[i];
-    }
-}
-
-// Copies x, seen as (batch, channels, cells) with adjacent cells, to (batch, blocks, cells, BLOCK).
-kernel void roi_pack(TENSOR(y), TENSOR(x)) {
-    const int blocks = y.size[1], cells = y.size[2], runs = (cells + WIDTH - 1) / WIDTH;
-    FOR_OUTER(index, y.size[0] * blocks * runs) {
-        const Pixel p = locate(index, blocks, runs);
-        const int cell = p.column * WIDTH, count = cells - cell;
-        FOR_VECTORS(lane, BLOCK) {
-            const int channel = p.row * BLOCK + lane;
-            const int from = p.n * x.stride[0] + cell, to = p.n * y.stride[0] + p.row * y.stride[1] + lane;
-            if (count < WIDTH || channel + WIDTH > x.size[1]) {
-                ROLLED for (int i = 0; i < MIN(count, WIDTH); i++) {
-                    vec values = 0;
-                    if (channel < x.size[1])
-                        values = LOAD_SPACED(x, from + i + channel * x.stride[1], x.stride[1], x.size[1] - channel);
-                    STORE_SOME(y, to + (cell + i) * BLOCK, values, WIDTH);
-                }
-                continue;
-            }
-            vec tile[WIDTH];
-            UNROLL for (int i = 0; i < WIDTH; i++) tile[i] = LOAD_VEC(x, from + (channel + i) * x.stride[1]);
-            transpose(tile);
-            UNROLL for (int i = 0; i < WIDTH; i++) STORE_SOME(y, to + (cell + i) * BLOCK, tile[i], WIDTH);
-        }
-    }
 }
 
 // Channel c of x lies at c / BLOCK * block_stride + c % BLOCK * x.stride[CHANNEL]. The bins of y lie at even

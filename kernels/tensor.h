@@ -146,6 +146,8 @@ INLINE vec load_spaced(global const void *data, bool is_half, int index, int ste
     if (step == 0) return (vec)load_one(data, is_half, index);
     Lanes values = {(vec)0};
 #if CPU
+    if (step == 2 && count >= WIDTH)
+        return (vec)(load_vec(data, is_half, index).even, load_vec(data, is_half, index + WIDTH - 1).odd);
     ROLLED for (int i = 0; i < MIN(count, WIDTH); i++)
 #else
     UNROLL for (int i = 0; i < WIDTH; i++) if (i < count)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from detect.engine.network import Network
+from detect.graph.elementwise import LINEAR, Activate
 from detect.graph.graph import Graph
 from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Conv
@@ -42,13 +43,13 @@ def random_rois(count, batch=2, reach=14):
 @pytest.mark.parametrize("op", OPS)
 def test_awkward_rois_on_a_packed_map(device, op):
     network = check_op(device, op, noise(2, 19, 6, 7), np.vstack([random_rois(3), AWKWARD]))
-    assert "roi_pack" in kernels_of(network)
+    assert len(kernels_of(network)) > 1
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])
 def test_a_few_rois_are_read_in_place(device, op):
     network = check_op(device, op, noise(2, 37, 20, 23), random_rois(1, reach=50))
-    assert "roi_pack" not in kernels_of(network)
+    assert kernels_of(network) == [op.kind]
 
 
 @pytest.mark.parametrize("op", [RoiPool((8, 9)), RoiAlign((8, 9), 1, 1)])
@@ -61,7 +62,7 @@ def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
         pytest.skip("a GPU packs the whole map at once")
     monkeypatch.setattr("detect.engine.rules.roi._CPU_PACKED_VALUES", 1)
     network = check_op(devices["cpu"], OPS[0], noise(2, 70, 5, 4), random_rois(2))
-    assert kernels_of(network).count("roi_pack") > 1
+    assert kernels_of(network).count("transposed_copy") > 1
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])
@@ -72,7 +73,17 @@ def test_between_convolutions(device, op, channels):
     graph.add("patches", op, "map", "rois")
     graph.add("y", Conv(noise(4, channels, 3, 6), noise(4)), "patches")
     network = check_graph(device, graph, {"x": noise(2, 3, 6, 7), "rois": random_rois(3)})
-    assert "roi_pack" not in kernels_of(network)
+    assert "transposed_copy" not in kernels_of(network)
+
+
+def test_rois_stay_float32_when_maps_are_float16(devices):
+    graph = Graph({"x": (1, 4, 3, 9), "corners": (2, 5)}, ("y",))
+    graph.add("map", Conv(noise(8, 4, 1, 1), noise(8)), "x")
+    graph.add("rois", Activate(LINEAR), "corners")
+    graph.add("patches", RoiAlign((2, 2), 1e-4, 2), "map", "rois")
+    graph.add("y", Conv(noise(4, 8, 2, 2), noise(4)), "patches")
+    corners = np.float32([[0, 1e4, 0, 7e4, 2e4], [0, 0, 1e4, 8e4, 3e4]])  # too large for float16
+    check_graph(devices["gpu"], graph, {"x": noise(1, 4, 3, 9), "corners": corners}, 3e-3, half=True)
 
 
 def test_pooling_edges_are_float32s(device):

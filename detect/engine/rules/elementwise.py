@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import get_args
 
 from detect.engine.step import Copy, Step, rule
@@ -11,11 +12,23 @@ from detect.graph.elementwise import LINEAR, Activate, Activation, Binary, Funct
 from detect.graph.op import ceil_div
 
 _SPAN = 2048  # values that one item of the outer loop takes
+_TRANSPOSED_SPAN = 32  # lines of the source that are read side by side
 
 
 @rule(Copy, "like_input")
 def copy(op: Copy, step: Step, y: Tensor, x: Tensor) -> None:
-    _elementwise(step, y, x, x, 0, LINEAR)
+    target, source = innermost_first([y, x])
+    width = step.traits.width
+    adjacent = source.strides.index(1) if 1 in source.strides else 0
+    if not adjacent or target.strides[0] != 1 or min(target.shape[0], target.shape[adjacent]) < width:
+        _elementwise(step, y, x, x, 0, LINEAR)
+        return
+    order = [0, adjacent, *(axis for axis in range(1, len(target.shape)) if axis != adjacent)]
+    target, source = target.transposed(order), source.transposed(order)
+    span = min(target.shape[0], _TRANSPOSED_SPAN)
+    strips = ceil_div(target.shape[0], span) * ceil_div(target.shape[1], width) * prod(target.shape[2:])
+    grid = step.vector_grid(strips, span)
+    step.launch("transposed_copy", grid, target, source, span, strips, step.resources.overflow)
 
 
 @rule(Activate, "like_input")

@@ -48,7 +48,6 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
     packs = (
         not is_dense
         and planes is not None
-        and planes.is_innermost(2)
         and y.count // channels * _CELLS_PER_BIN * min(channels, block) > block_values
         and block_values <= MAX_ELEMENTS
     )
@@ -63,14 +62,28 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         return
     room = _CPU_PACKED_VALUES if step.traits.is_cpu else MAX_ELEMENTS
     blocks = min(max(room // block_values, 1), ceil_div(channels, block))
-    packed = Tensor.new((batch, blocks, rows * columns, block), half=x.half and not step.traits.is_cpu)
+    packed = Tensor.new(
+        (batch, blocks, block, rows * columns), (0, 1, 3, 2), half=x.half and not step.traits.is_cpu
+    )
     source = replace(packed, shape=x.shape, strides=(packed.strides[0], 1, columns * block, block))
     for first in range(0, channels, blocks * block):
         part = range(first, min(first + blocks * block, channels))
-        target = packed.sliced(1, range(ceil_div(len(part), block)))
-        grid = step.vector_grid(batch * target.shape[1] * ceil_div(rows * columns, step.traits.width), block)
-        step.launch("roi_pack", grid, target, planes.sliced(1, part), program=program)
+        _pack(step, planes.sliced(1, part), packed)
         pool(y.sliced(1, part), source, packed.strides[1])
+
+
+def _pack(step: Step, planes: Tensor, packed: Tensor) -> None:
+    """Copy (batch, channels, cells) into (batch, blocks, block, cells), whose last block may stay part full."""
+    batch, channels, cells = planes.shape
+    block = packed.shape[2]
+    whole, rest = divmod(channels, block)
+    for blocks, size in ((range(whole), block), (range(whole, whole + 1), rest)):
+        if blocks and size:
+            first = blocks.start * block
+            source = planes.sliced(1, range(first, first + len(blocks) * size))
+            grouped = source.reshaped((batch, len(blocks), size, cells))
+            assert grouped
+            step.copy(grouped, packed.sliced(1, blocks).sliced(2, range(size)))
 
 
 def _grid(step: Step, jobs: int) -> Grid:

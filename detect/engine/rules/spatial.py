@@ -37,4 +37,12 @@ def upsample(op: Upsample, step: Step, y: Tensor, x: Tensor) -> None:
 def reorg(op: Reorg, step: Step, y: Tensor, x: Tensor) -> None:
     fold = 1 if op.space_to_depth else op.stride**2
     depth = x.shape[1] // fold
+    if x.is_contiguous and y.is_contiguous:
+        # In this layout it is a plain change in the order of axes.
+        rows, columns = y.shape[2:] if op.space_to_depth else x.shape[2:]
+        view = x.reshaped((x.shape[0], depth, rows, op.stride, columns, op.stride))
+        target = y.reshaped((x.shape[0], op.stride, op.stride, depth, rows, columns))
+        assert view and target
+        step.copy(view.transposed((0, 3, 5, 1, 2, 4)), target)
+        return
     step.launch("reorg", step.grid(y.count // depth, depth), y, x, op.stride, fold)
