@@ -1,20 +1,23 @@
 """The ONNX reader."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from detect.errors import ModelError
-from detect.graph.op import require, show
+from detect.graph.op import Pair, require, show
 from detect.graph.preprocessing import Preprocessing
 from detect.models.model import Model
 from detect.models.onnx.backbone import Backbone
-from detect.models.onnx.distance_head import fused_head
 from detect.models.onnx.heads import read_with_head
 from detect.models.onnx.network import read_network
 from detect.models.onnx.tensors import Tensor
-from detect.models.onnx.tracing import Mismatch
-from detect.models.onnx.ultralytics import DEFAULT_SIZE, is_ultralytics, read_ultralytics, refuse_other_tasks
+from detect.models.onnx.ultralytics import (
+    DEFAULT_SIZE,
+    is_ultralytics,
+    known_head,
+    read_ultralytics,
+    refuse_other_tasks,
+)
 from detect.models.settings import Settings
 
 
@@ -28,19 +31,13 @@ def read(network: Path, weights: Path | None, settings: Settings) -> Model:
     if not is_ultralytics(content):
         size = backbone.size or settings.size or DEFAULT_SIZE
         outputs = backbone.translate(Preprocessing(size), content.outputs)
-        if not _has_ultralytics_head(outputs, size):
+        # Tools that rewrite a model often drop its metadata.
+        if len(outputs) > 1 or not known_head(outputs[0], backbone.image):
             _refuse_unknown(dict(zip(content.outputs, outputs, strict=True)), size)
     return read_ultralytics(backbone, settings)
 
 
-def _has_ultralytics_head(outputs: list[Tensor], size: tuple[int, int]) -> bool:
-    """Tools that rewrite a model often drop its metadata."""
-    with suppress(Mismatch):
-        return len(outputs) == 1 and bool(fused_head(outputs[0], size))
-    return False
-
-
-def _refuse_unknown(outputs: dict[str, Tensor], size: tuple[int, int]) -> NoReturn:
+def _refuse_unknown(outputs: dict[str, Tensor], size: Pair) -> NoReturn:
     shapes = [output.shape for output in outputs.values()]
     listed = ", ".join(f"'{name}' ({show(output.shape)})" for name, output in outputs.items())
     require(

@@ -14,6 +14,8 @@ from detect.graph.spatial import Conv, GlobalPool
 from detect.models.onnx.operators import Ints, operator
 from detect.models.onnx.tensors import Tensor, Value, apply, computed, foldable, reshaped, transposed
 
+MAX_OPERANDS = 64
+
 PLAIN_ACTIVATIONS = {
     "Abs": Activation(slope=-1.0),
     "Exp": Activation("exp"),
@@ -85,6 +87,7 @@ def prelu(x: Value, slope: Array) -> Value:
 
 
 def combine(function: Function, *values: Value) -> Value:
+    require(len(values) <= MAX_OPERANDS, f"has {len(values)} inputs; the limit is {MAX_OPERANDS}")
     return reduce(partial(_binary, function), values)
 
 

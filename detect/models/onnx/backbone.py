@@ -55,20 +55,20 @@ class Backbone:
             f"An input of {show(shape)} is too large.",
         )
         self._preprocessing = preprocessing
-        self._image = Tensor(shape, name=IMAGE)
+        self.image = Tensor(shape, name=IMAGE)
         network = self.network.up_to(names)
-        self._values = translate(network, {self._input_name: transposed(self._image, *self._order)})
+        self._values = translate(network, {self._input_name: transposed(self.image, *self._order)})
         ends = [as_tensor(self._values[name]) for name in network.outputs]
         fuse_attention(ends)
         return ends
 
     def graph(self, ends: Sequence[Tensor]) -> Graph:
         """For one photo, with `ends` as its outputs."""
-        batch, *rest = self._image.shape
-        require(self._image in upstream(ends), "The model's outputs do not depend on the image.")
-        self._batches = takes_any_batch(self._image, ends)
+        batch, *rest = self.image.shape
+        require(self.image in upstream(ends), "The model's outputs do not depend on the image.")
+        self._batches = takes_any_batch(self.image, ends)
         require(batch == 1 or self._batches, f"The model only takes batches of {batch}. Export it for 1.")
-        graph = as_graph([self._image], ends)
+        graph = as_graph([self.image], ends)
         return graph if batch == 1 else graph.rebuilt(inputs={IMAGE: (1, *rest)})
 
     def model(self, graph: Graph, labels: tuple[str, ...], box_unit: Literal["fraction", "pixel"]) -> Model:

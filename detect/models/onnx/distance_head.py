@@ -6,7 +6,6 @@ the boxes. The exported arithmetic is checked on sample values, so that only an 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,18 +16,11 @@ from detect.graph.movement import Concat, Constant, Reshape, Transpose
 from detect.graph.op import Pair
 from detect.graph.spatial import Conv
 from detect.models.onnx.tensors import MOVEMENT, Tensor, computed
-from detect.models.onnx.tracing import Mismatch, evaluate, expect, origins, trace
+from detect.models.onnx.tracing import Mismatch, evaluate, expect, origins, sample, trace
 
 
-class Head(NamedTuple):
-    boxes: Tensor
-    scores: Tensor
-    maps: list[Tensor]
-    """The feature maps that it reads."""
-
-
-def fused_head(predictions: Tensor, image_size: Pair) -> Head:
-    """Corners and scores, box by box, for predictions of (batch, 4 + classes, cells). Raises Mismatch."""
+def fused_distances(predictions: Tensor, image_size: Pair) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Corners, scores, and the maps behind them, for (batch, 4 + classes, cells). Raises Mismatch."""
     expect(isinstance(predictions.op, Concat) and predictions.op.axis == 1 and predictions.ndim == 3)
     expect(len(predictions.inputs) == 2)
     boxes, scores = predictions.inputs
@@ -39,31 +31,26 @@ def fused_head(predictions: Tensor, image_size: Pair) -> Head:
     found = [t for t in origins(boxes, (*MOVEMENT, Binary)) if not isinstance(t.op, Constant)]
     if len(found) == 1 and found[0].shape[1] == 1:
         box_maps = _maps(*_bins(found[0]))
-        sample = {found[0]: _sample(found[0])}
-        distances = sample[found[0]].reshape(boxes.shape)
+        given = {found[0]: sample(found[0])}
+        distances = given[found[0]].reshape(boxes.shape)
     else:
         expect(all(tensor.ndim == 4 and tensor.shape[:2] == boxes.shape[:2] for tensor in found))
         sizes = [tensor.shape[2:] for tensor in class_maps]
         expect(sorted(tensor.shape[2:] for tensor in found) == sorted(sizes))
         box_maps = sorted(found, key=lambda tensor: sizes.index(tensor.shape[2:]))
-        sample = {tensor: _sample(tensor) for tensor in box_maps}
-        distances = _joined([sample[tensor] for tensor in box_maps])
+        given = {tensor: sample(tensor) for tensor in box_maps}
+        distances = _joined([given[tensor] for tensor in box_maps])
 
     strides = tuple(image_size[0] / tensor.shape[2] for tensor in box_maps)
     low, high = _corners(distances, box_maps, strides)
-    exported = evaluate(boxes, sample)
+    exported = evaluate(boxes, given)
     forms = (low, high), ((low + high) / 2, high - low)
     expect(any(np.allclose(exported, np.concatenate(form, 1), rtol=1e-5, atol=1e-3) for form in forms))
-    return Head(
+    return (
         computed(DecodeDistances(strides), _rows(box_maps), *box_maps),
         _rows([computed(scores.op, tensor) for tensor in class_maps]),
         box_maps + class_maps,
     )
-
-
-def _sample(tensor: Tensor) -> Array:
-    """Values that differ from each of their neighbours'."""
-    return (np.arange(np.prod(tensor.shape)) % 251 / 16).astype(np.float32).reshape(tensor.shape)
 
 
 def _joined(maps: Sequence[Array]) -> Array:

@@ -12,6 +12,7 @@ from detect.graph.normalize import Lrn
 from detect.graph.op import Pair, ceil_div, feature_map, require
 from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Conv, GlobalPool, Pads, Pool
+from detect.models.onnx.movement import pick, positions
 from detect.models.onnx.operators import Ints, operator
 from detect.models.onnx.tensors import Value, apply, computed, reshaped
 
@@ -55,6 +56,35 @@ def conv(
     bias = np.zeros(len(weights), np.float32) if bias is None else np.asarray(bias, np.float32)
     padding = _padding(x, auto_pad, pads, reach, stride)
     return computed(Conv(np.asarray(weights, np.float32), bias, stride, padding, dilation, group), x)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: Literal["NOTSET"] = "NOTSET",
+    dilations: Ints = (1, 1),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (0, 0),
+    pads: Ints = (0, 0, 0, 0),
+    strides: Ints = (1, 1),
+) -> Value:
+    """A convolution with the kernel turned round, over the map spread out with zeros."""
+    kernel, stride, dilation, extra = map(_pair, (weights.shape[2:], strides, dilations, output_padding))
+    cut = _padding(x, auto_pad, pads, kernel, stride)
+    require(min(stride) > 0, "needs positive strides")
+    for axis, size in enumerate(feature_map(x.shape)[2:]):
+        margin, span = dilation[axis] * (kernel[axis] - 1), (size - 1) * stride[axis] + 1
+        before, after = margin - cut[axis], margin - cut[axis + 2] + extra[axis]
+        at = positions(before + span + after) - before
+        x = pick(
+            x, 2 + axis, np.where((at >= 0) & (at < span) & (at % stride[axis] == 0), at // stride[axis], -1)
+        )
+    turned = weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2)[..., ::-1, ::-1]
+    return conv(x, turned.reshape(-1, *turned.shape[2:]), bias, dilations=dilation, group=group)
 
 
 def pool(

@@ -9,7 +9,8 @@ from detect.arrays import Array
 from detect.graph.movement import Constant
 from detect.models.onnx.tensors import MOVEMENT, Tensor, fold, upstream
 
-MAX_TRACED = 1 << 25
+MAX_TRACED = 1 << 28
+"""Values on the way, in all."""
 MAX_MOVES = 64
 
 
@@ -25,8 +26,13 @@ def expect(condition: object) -> None:
 def origins(end: Tensor, through: tuple[type, ...] = MOVEMENT) -> list[Tensor]:
     """The nearest tensors upstream whose ops are not of these kinds."""
     tensors = upstream([end], lambda tensor: isinstance(tensor.op, through))
-    expect(len(tensors) <= MAX_MOVES and all(prod(tensor.shape) <= MAX_TRACED for tensor in tensors))
+    expect(len(tensors) <= MAX_MOVES and sum(prod(tensor.shape) for tensor in tensors) <= MAX_TRACED)
     return [tensor for tensor in tensors if not isinstance(tensor.op, through)]
+
+
+def sample(tensor: Tensor) -> Array:
+    """Positive values to try arithmetic on, each unlike its neighbours."""
+    return np.resize(np.arange(1, 252, dtype=np.float32) / 16, tensor.shape)
 
 
 def evaluate(end: Tensor, given: Mapping[Tensor, Array]) -> Array:

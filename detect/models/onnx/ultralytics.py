@@ -1,17 +1,20 @@
 """Exports from Ultralytics' package and from its older yolov5 repository, which describe themselves."""
 
 import ast
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from detect.errors import ModelError
 from detect.graph.elementwise import Binary
 from detect.graph.movement import Slice, Transpose
 from detect.graph.nms import Nms
-from detect.graph.op import Pair, require, show
+from detect.graph.op import Pair, feature_map, require, show
 from detect.models.model import Model
+from detect.models.onnx.anchor_head import fused_rows
 from detect.models.onnx.backbone import Backbone, free_name
-from detect.models.onnx.distance_head import fused_head
+from detect.models.onnx.distance_head import fused_distances
 from detect.models.onnx.freedom import takes_any_size
 from detect.models.onnx.network import Network
 from detect.models.onnx.tensors import Tensor, computed
@@ -26,10 +29,20 @@ TASKS = {
     "semantic": "a segmentation model",
 }
 DEFAULT_SIZE = (640, 640)
-MARGIN_GRAY = 114
-IOU, YOLOV5_IOU = 0.7, 0.45
+MARGIN_GRAY = 114.0
+IOU = 0.7
+YOLOV5_NMS = Nms(0.45, box_format="cxcywh", best_class_only=True)
 MAX_METADATA = 1 << 20
 """Characters in one entry."""
+
+
+class Head(NamedTuple):
+    boxes: Tensor
+    scores: Tensor
+    nms: Nms
+    box_unit: Literal["fraction", "pixel"] = "pixel"
+    maps: Sequence[Tensor] = ()
+    """The feature maps that it reads, if it suits maps of any size."""
 
 
 def is_ultralytics(network: Network) -> bool:
@@ -62,28 +75,36 @@ def read_ultralytics(backbone: Backbone, settings: Settings) -> Model:
         all(other.ndim != 4 for other in others),
         "This is a segmentation model; detect runs box detectors only.",
     )
-    try:
-        boxes, scores, maps = fused_head(predictions, preprocessing.size)
-        if stride and takes_any_size(maps):
-            preprocessing = replace(preprocessing, stride=stride)
-        nms = tail or Nms(IOU, best_class_only=True)
-    except Mismatch:
-        require(tail is None, "The model's head is unfamiliar. Export it without built-in NMS or top-k.")
-        boxes, scores, nms = _plain_head(predictions, names)
-    classes = scores.shape[2]
+    head = known_head(predictions, backbone.image)
+    require(head or not tail, "The model's head is unfamiliar. Export it without built-in NMS or top-k.")
+    head = head or _plain_head(predictions, names)
+    classes = head.scores.shape[2]
     require(
         names is None or len(names) == classes,
         f"The model names {len(names or ())} classes, but scores {classes}.",
     )
-    if network.metadata.get("end2end") == "True" and tail is None:
-        nms = replace(nms, iou=1.0, best_class_only=False, box_format="xyxy")
-    graph = backbone.graph([boxes, scores])
-    graph.add(free_name(graph), nms, *graph.outputs)
-    model = backbone.model(graph, settings.labels(classes, stated=names), "pixel")
-    return replace(model, preprocessing=preprocessing)
+    if not tail and network.metadata.get("end2end") == "True":
+        tail = Nms(1.0)
+    graph = backbone.graph([head.boxes, head.scores])
+    graph.add(free_name(graph), tail or head.nms, *graph.outputs)
+    model = backbone.model(graph, settings.labels(classes, stated=names), head.box_unit)
+    if head.maps and takes_any_size(head.maps):
+        return replace(model, preprocessing=replace(preprocessing, stride=stride))
+    return model
 
 
-def _plain_head(predictions: Tensor, names: tuple[str, ...] | None) -> tuple[Tensor, Tensor, Nms]:
+def known_head(predictions: Tensor, image: Tensor) -> Head | None:
+    """The predictions by our own ops, if the file computes them in either of Ultralytics' two ways."""
+    with suppress(Mismatch):
+        boxes, scores, maps = fused_distances(predictions, feature_map(image.shape)[2:])
+        return Head(boxes, scores, Nms(IOU, best_class_only=True), maps=maps)
+    with suppress(Mismatch):
+        rows = fused_rows(predictions, image)
+        return Head(computed(Slice(2, 0, 4), rows), computed(Slice(2, 5), rows), YOLOV5_NMS, "fraction")
+    return None
+
+
+def _plain_head(predictions: Tensor, names: tuple[str, ...] | None) -> Head:
     """Boxes and scores from the output as it is: (4 + classes, boxes), or yolov5's (boxes, 5 + classes)."""
     unfamiliar = f"The model's output of {show(predictions.shape)} is not boxes with a score for each class."
     require(predictions.ndim == 3, unfamiliar)
@@ -95,8 +116,11 @@ def _plain_head(predictions: Tensor, names: tuple[str, ...] | None) -> tuple[Ten
     scores = computed(Slice(2, 4 + has_objectness), predictions)
     if has_objectness:
         scores = computed(Binary("mul"), scores, computed(Slice(2, 4, 5), predictions))
-    nms = Nms(YOLOV5_IOU if has_objectness else IOU, box_format="cxcywh", best_class_only=True)
-    return computed(Slice(2, 0, 4), predictions), scores, nms
+    return Head(
+        computed(Slice(2, 0, 4), predictions),
+        scores,
+        YOLOV5_NMS if has_objectness else replace(YOLOV5_NMS, iou=IOU),
+    )
 
 
 def _before_tail(network: Network) -> tuple[str, Nms | None]:
@@ -108,12 +132,16 @@ def _before_tail(network: Network) -> tuple[str, Nms | None]:
     kinds = {step.kind: step for step in network.steps}  # the last of each
     if "ReduceMax" not in kinds or kinds.keys().isdisjoint({"TopK", "NonMaxSuppression"}):
         return network.outputs[0], None
-    step = kinds["ReduceMax"]
-    for wanted in (("Split", "Slice"), ("Transpose",), ("Concat",)):
-        source = producers.get(step.inputs[0] if step.inputs else "")
-        if source is None or source.kind not in wanted:
+    chain = [kinds["ReduceMax"]]
+    while len(chain) < 5 and chain[-1].inputs and chain[-1].inputs[0] in producers:
+        chain.append(producers[chain[-1].inputs[0]])
+    match [step.kind for step in chain[1:]]:
+        case ["Split" | "Slice", "Transpose", "Concat", *_]:
+            step = chain[3]
+        case ["Split" | "Slice", "Concat", "Transpose", "Concat"]:  # a dynamic batch is padded first
+            step = chain[4]
+        case _:
             return network.outputs[0], None
-        step = source
     if "NonMaxSuppression" not in kinds:
         return step.outputs[0], Nms(1.0, best_class_only="ArgMax" in kinds)
 

@@ -191,14 +191,14 @@ def built_in_nms(net, predictions, iou, *, agnostic=False):
     return net.Gather(net.Concat(boxes, best, classes, axis=2), net.Gather(kept, 2, axis=1), axis=1)
 
 
-def with_objectness(net):
-    """The original yolov5's (batch, boxes, 5 + 3), with two anchors."""
+def with_objectness(net, offset=0.5):
+    """The original yolov5's (batch, boxes, 5 + 3), with two anchors. Another offset must not be fused."""
     rows = []
     for level, stride in zip(features(net), STRIDES, strict=True):
         size = net.shape[2] // stride, net.shape[3] // stride
         x = net.Reshape(net.conv(level, 16, 16), [1, 2, 8, *size])
         shift, growth, rest = net.split(net.Sigmoid(net.Transpose(x, perm=[0, 1, 3, 4, 2])), [2, 2, 4], 4)
-        cells = np.broadcast_to(np.indices(size)[::-1].transpose(1, 2, 0) - 0.5, (1, 2, *size, 2))
+        cells = np.broadcast_to(np.indices(size)[::-1].transpose(1, 2, 0) - offset, (1, 2, *size, 2))
         centres = net.Mul(net.Add(net.Mul(shift, 2.0), cells), float(stride))
         sizes = net.Mul(
             net.Pow(net.Mul(growth, 2.0), 2.0), stride * np.reshape([1.0, 2, 3, 1], (1, 2, 1, 1, 2))

@@ -140,9 +140,9 @@ def test_decoded_boxes(device, tmp_path, background, kept):
     assert_close(scores, expected[1][..., kept])
 
 
-def test_yolov5_without_metadata(tmp_path):
+def test_an_unfamiliar_head_with_the_output_of_yolov5(tmp_path):
     net = Net()
-    model = load_model(configured(net.model(with_objectness(net)), tmp_path, 'kind = "ultralytics"'))
+    model = load_model(configured(net.model(with_objectness(net, 0.25)), tmp_path, 'kind = "ultralytics"'))
     assert (model.labels, model.preprocessing.fit) == (("0", "1", "2"), "letterbox_rounded")
 
 

@@ -18,7 +18,8 @@ from detect.models.onnx.tensors import Tensor, as_graph
 from detect.models.onnx.translate import FIRST_OPSET, translate
 
 EXCLUDED = {
-    "pooling in one or three dimensions": r"pool_[13]d",
+    "pooling and convolution in one or three dimensions": r"(pool|convtranspose)_[13]d",
+    "ConvTranspose with padding left to be worked out": r"convtranspose.*(output_shape|kernel_shape|autopad)",
     "dilated pooling": r"pool_2d_dilations",
     "indices from MaxPool, masks from Dropout": r"with_argmax|dropout_default_mask",
     "training mode": r"training",

@@ -80,9 +80,10 @@ def test_nothing_is_copied_on_the_way_to_the_boxes(tmp_path):
     assert kernels_of(detector._runner._network).count("elementwise") <= 1
 
 
-def test_an_export_without_metadata_is_known_by_its_head(tmp_path):
+@pytest.mark.parametrize("head", [anchor_free, with_objectness])
+def test_an_export_without_metadata_is_known_by_its_head(tmp_path, head):
     net = Net()
-    assert load_model(saved(net.model(anchor_free(net)), tmp_path)).labels == ("0", "1", "2")
+    assert load_model(saved(net.model(head(net)), tmp_path)).labels == ("0", "1", "2")
 
 
 def test_an_export_for_a_batch_of_two_takes_one_photo(device, tmp_path):
@@ -135,15 +136,19 @@ def test_a_built_in_tail_gives_the_same_rows(tmp_path, tail):
     assert_close(found.xyxy, rows[:, :4].clip(0, [48, 32, 48, 32]))
 
 
-def test_the_original_yolov5(device, tmp_path):
+@pytest.mark.parametrize(("offset", "regions"), [(0.5, 2), (0.25, 0)])
+def test_the_original_yolov5(device, tmp_path, offset, regions):
     net = Net()
-    path = saved(net.model(with_objectness(net), stride=16, names=list(NAMES.values())), tmp_path)
+    path = saved(net.model(with_objectness(net, offset), stride=16, names=list(NAMES.values())), tmp_path)
     model = load_model(path)
-    boxes, scores = before_nms(model, device, images(2))
-    expected = np.concatenate([in_onnxruntime(path, image[None])[0] for image in images(2)])
     assert (model.labels, model.graph.nodes[-1].op.iou) == (tuple(NAMES.values()), 0.45)
-    assert_close(boxes, expected[..., :4])
-    assert_close(scores, expected[..., 4:5] * expected[..., 5:])
+    assert kinds(model)["region"] == regions
+    for image, boxes, scores in zip(images(2), *before_nms(model, device, images(2)), strict=True):
+        ((expected,),) = in_onnxruntime(path, image[None])
+        boxes = boxes * ([48, 32, 48, 32] if model.box_unit == "fraction" else 1)
+        ours, theirs = np.argsort(boxes[:, 0]), np.argsort(expected[:, 0])  # Region goes cell by cell
+        assert_close(boxes[ours], expected[theirs, :4])
+        assert_close(scores[ours], expected[theirs, 4:5] * expected[theirs, 5:])
 
 
 def test_float16_weights_with_nodes_out_of_order(device, tmp_path):
