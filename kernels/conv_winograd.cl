@@ -8,7 +8,7 @@
 #if CPU
 
 #define GROUP_TILES (WIDTH == 16 ? 9 : 5)  // tiles in registers at once; one fewer is also compiled
-#define SLAB 64                            // input channels taken at a time
+#define SLAB 32                            // input channels taken at a time
 
 // One worker's scratch memory. A "position" is a pair of points.
 typedef struct {
@@ -103,10 +103,12 @@ INLINE void multiply_group(const int tiles, const bool evaluates, Polynomial sou
         PREFETCH(next_inputs + k * 4 * GROUP_TILES);
         PREFETCH(next_weights);
         next_weights += next_step;
-        UNROLL for (int v = 0; v < 2; v++) {
-            const vec weight = evaluates ? evaluate(source, 2 * k + v) : weights[2 * k + v];
-            if (evaluates) weights[2 * k + v] = weight;
-            FOR_UP_TO(t, tiles, GROUP_TILES) sums[t][v] += (inputs + k)[t * SLAB] * weight;
+        const vec left = evaluates ? evaluate(source, 2 * k) : weights[2 * k];
+        const vec right = evaluates ? evaluate(source, 2 * k + 1) : weights[2 * k + 1];
+        if (evaluates) weights[2 * k] = left, weights[2 * k + 1] = right;
+        FOR_UP_TO(t, tiles, GROUP_TILES) {
+            const float input = (inputs + k)[t * SLAB];
+            sums[t][0] += input * left, sums[t][1] += input * right;
         }
     } while (++k < depth);
     if (adds) FOR_UP_TO(t, 2 * tiles, 2 * GROUP_TILES) sums[t / 2][t % 2] += products[t];

@@ -3,6 +3,7 @@
 #include "tensor.h"
 
 #define FRACTION_BITS 32  // positions are fixed-point, so that a wide photo's are as exact as a small one's
+#define GRAY_WEIGHTS ((float4)(0.299f, 0.587f, 0.114f, 0))
 
 typedef struct {
     long row_start, row_step, column_start, column_step;
@@ -19,36 +20,42 @@ typedef struct {
     float weight;
 } Sample;
 
+INLINE float fraction_of(long position) { return (int)((uint)position >> 8) * 0x1p-24f; }
+
 INLINE Sample sample_at(long position, int size) {
     position = MAX(position, 0L);
-    Sample sample = {position >> FRACTION_BITS, (int)((uint)position >> 8) * 0x1p-24f};
+    Sample sample = {position >> FRACTION_BITS, fraction_of(position)};
     if (sample.first >= size - 1) sample.first = MAX(size - 2, 0), sample.weight = size > 1;
     return sample;
 }
 
-#if CPU
-typedef uchar4 __attribute__((aligned(1))) loose_uchar4;
-INLINE float4 widen(uchar4 bytes) { return __builtin_convertvector(bytes, float4); }
-#endif
-
-// The blend of a pixel and the next. Lane w holds nothing of use.
-INLINE float4 blend_pair(global const uchar *pixel, float weight, int columns) {
-    float4 a, b;
-#if CPU
-    if (columns > 1) {
-        a = widen(*(global const loose_uchar4 *)pixel);
-        b = widen(*(global const loose_uchar4 *)(pixel + 2)).yzww;
-        return a + weight * (b - a);
-    }
-#endif
-    global const uchar *next = pixel + (columns > 1 ? 3 : 0);
-    a = (float4)(pixel[0], pixel[1], pixel[2], 0), b = (float4)(next[0], next[1], next[2], 0);
-    return a + weight * (b - a);
+INLINE float4 pixel_at(global const uchar *line, int column) {
+    return (float4)(line[3 * column], line[3 * column + 1], line[3 * column + 2], 0);
 }
 
-kernel void resize(global const uchar *photo, Resize r, TENSOR(y), global int *overflow) {
+INLINE float4 normalised_colour(const Resize r, float4 colour) {
     const float4 mean = (float4)(r.mean[0], r.mean[1], r.mean[2], 0);
     const float4 scale = (float4)(r.scale[0], r.scale[1], r.scale[2], 0);
+    return ((r.reversed ? colour.zyxw : colour) - mean) * scale;
+}
+
+#if CPU
+typedef uchar8 __attribute__((aligned(1))) loose_uchar8;
+#define LOAD_PAIR(address) __builtin_convertvector(*(global const loose_uchar8 *)(address), float8)
+
+// A run of colour pixels away from every edge: each takes one load per row, and spills a value into the next.
+INLINE void resize_run(global float *target, int count, global const uchar *upper, global const uchar *lower,
+                       float down, long position, const Resize r) {
+    _Pragma("unroll 2") for (int i = 0; i < count; i++, position += r.column_step, target += 3) {
+        const long at = 3 * (position >> FRACTION_BITS);
+        const float8 above = LOAD_PAIR(upper + at), pair = above + down * (LOAD_PAIR(lower + at) - above);
+        const float4 colour = pair.lo + fraction_of(position) * (pair.s3456 - pair.lo);
+        *(global loose_float4 *)target = normalised_colour(r, colour);
+    }
+}
+#endif
+
+kernel void resize(global const uchar *photo, const Resize r, TENSOR(y), global int *overflow) {
     FOR_OUTER(row, y.size[ROW]) {
         const int inner_row = row - r.top;
         const bool in_photo = inner_row >= 0 && inner_row < r.height;
@@ -56,26 +63,35 @@ kernel void resize(global const uchar *photo, Resize r, TENSOR(y), global int *o
         global const uchar *upper = photo + (long)(r.row_pairs ? 2 * inner_row : vertical.first) * r.pitch;
         global const uchar *lower = upper + (r.rows > 1 ? r.pitch : 0);
         FOR_INNER(column, y.size[COLUMN]) {
-            const int inner_column = column - r.left;
+            const int at = PIXEL(y, 0, row, column), inner_column = column - r.left;
             float4 colour = r.fill;
             if (in_photo && (uint)inner_column < r.width) {
-                const Sample across = sample_at(r.column_start + inner_column * r.column_step, r.columns);
-                const float4 a = blend_pair(upper + 3 * across.first, across.weight, r.columns);
-                const float4 b = blend_pair(lower + 3 * across.first, across.weight, r.columns);
-                colour = a + vertical.weight * (b - a);
+                const long position = r.column_start + inner_column * r.column_step;
+#if CPU
+                const long room = ((long)(r.columns - 2) << FRACTION_BITS) - position;
+                const long steps = position < 0 || r.gray ? 0 : room / r.column_step;
+                const int run = MIN(steps, r.width - 1 - inner_column);
+                if (run > 0) {
+                    resize_run((global float *)y_data + y.offset + at, run, upper, lower, vertical.weight, position, r);
+                    column += run - 1;
+                    continue;
+                }
+#endif
+                const Sample across = sample_at(position, r.columns);
+                const int next = across.first + (r.columns > 1);
+                colour = mix(mix(pixel_at(upper, across.first), pixel_at(upper, next), across.weight),
+                             mix(pixel_at(lower, across.first), pixel_at(lower, next), across.weight), vertical.weight);
             }
-            if (r.reversed) colour = colour.zyxw;
-            if (r.gray) colour = 0.299f * colour.x + 0.587f * colour.y + 0.114f * colour.z;
+            if (r.gray) colour = dot(colour, r.reversed ? GRAY_WEIGHTS.zyxw : GRAY_WEIGHTS);
             vec value = 0;
-            value.s0123 = (colour - mean) * scale;
+            value.s0123 = normalised_colour(r, colour);
             CHECK_RANGE(y, value, 3, overflow);
-            const int at = PIXEL(y, 0, row, column);
-            if (r.gray)
+            if (CPU) {
                 STORE(y, at, value.x);
-            else if (y.stride[COLUMN] == 4 || (CPU && column + 1 < y.size[COLUMN]))
-                STORE_SOME(y, at, value, 4);  // the fourth is a zero of padding, or the next pixel's to overwrite
-            else
-                UNROLL for (int c = 0; c < 3; c++) STORE(y, at + c, c == 0 ? value.x : c == 1 ? value.y : value.z);
+                if (!r.gray) STORE(y, at + 1, value.y), STORE(y, at + 2, value.z);
+            } else {
+                STORE_SOME(y, at, value, 4);  // pixels are padded to four values
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ from detect.graph.op import ceil_div
 
 # As in the kernels.
 _MAX_BLOCK_TILES = 32
-_SLAB = 64
+_SLAB = 32
 
 _BLOCK_BYTES = 192 << 10  # of inputs: they stay in the second-level cache while the panels pass
 
