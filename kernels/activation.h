@@ -13,7 +13,7 @@ typedef struct {
 INLINE vec exp_vec(vec x) {
     const float shifter = 12582912.0f;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
     x = x < -87.0f ? (vec)-87.0f : x;
-    x = x > 88.0f ? (vec)88.0f : x;
+    x = x > 87.0f ? (vec)87.0f : x;
     const vec shifted = x * 1.442695041f + shifter, power = shifted - shifter;
     const vec r = (x - power * 0.693145752f) - power * 1.42860677e-6f;
     const vec rest = 0.49999148f + r * (0.16667651f + r * (0.041897930f + r * 0.0082892906f));

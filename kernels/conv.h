@@ -9,14 +9,14 @@ typedef struct {
     Activation activation, final_activation;
 } Conv;
 
-// `residual` is any tensor unless conv.has_residual. x and y are channels-last.
+// All three are channels-last. The residual's data is null unless conv.has_residual.
 #define CONV_ARGUMENTS TENSOR(y), TENSOR(x), TENSOR(residual), const Conv conv, global int *overflow
 #define PASS_CONV PASS(y), PASS(x), PASS(residual), conv, overflow
 
 // Activates sums that have their bias, adds the residual, and stores the first `count` channels.
 INLINE void finish(CONV_ARGUMENTS, vec sums, int at, int at_residual, int count) {
     sums = activate(conv.activation, sums);
-    if (conv.has_residual) sums = ramp(conv.final_activation, sums + LOAD_VEC(residual, at_residual));
+    if (conv.has_residual) sums = ramp(conv.final_activation, sums + LOAD_CHANNELS(residual, at_residual));
     CHECK_RANGE(y, sums, count, overflow);
     STORE_SOME(y, at, sums, count);
 }

@@ -14,7 +14,7 @@ INLINE void add_window_row(vec *sums, TENSOR(x), int line, int left, global cons
     FOR_UP_TO(k, width, 5) taps[k] = weights[k];
     FOR_UP_TO(i, (STRIP - 1) * step + width, 2 * STRIP + 3) {
         if ((uint)(left + i) >= x.size[COLUMN]) continue;
-        const vec value = LOAD_VEC(x, line + (left + i) * x.stride[COLUMN]);
+        const vec value = LOAD_CHANNELS(x, line + (left + i) * x.stride[COLUMN]);
         FOR_UP_TO(k, width, 5) {
             if (step == 1 && i >= k && i - k < STRIP) sums[i - k] += value * taps[k];
             if (step == 2 && i >= k && (i - k) % 2 == 0 && (i - k) / 2 < STRIP) sums[(i - k) / 2] += value * taps[k];
@@ -49,7 +49,7 @@ kernel void conv_depthwise(CONV_ARGUMENTS, global const vec *weights, global con
                         UNROLL for (int i = 0; i < STRIP; i++) {
                             const int from = left + i * w.column_step + j * w.column_dilation;
                             if ((uint)from < x.size[COLUMN])
-                                sums[i] += LOAD_VEC(x, line + from * x.stride[COLUMN]) * taps[j];
+                                sums[i] += LOAD_CHANNELS(x, line + from * x.stride[COLUMN]) * taps[j];
                         }
                     }
             }

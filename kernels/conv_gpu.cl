@@ -3,6 +3,7 @@
 // Build options: SPREAD × FILTER_LANES items in a work-group; BANDS and VECTORS per item; STEP terms at a time.
 // Weights are (groups, padded_length, padded_filters), in float16 if HALF.
 #define GROUP_SIZE (SPREAD * FILTER_LANES)
+#define OWNERS GROUP_SIZE
 #include "conv_tiles.h"
 
 #define TILE_ROWS (SPREAD * 4 * BANDS)
@@ -21,7 +22,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_gpu(
     const int first_row = get_group_id(0) * TILE_ROWS, vector_count = product.padded_filters / 4;
     const int first_vector = (get_group_id(1) - group * product.filter_tiles.divisor) * TILE_VECTORS;
     const int start = split * product.split_length;
-    const int stop = adds_splits ? start : min(start + product.split_length, product.padded_length);
+    const int stop = adds_splits ? start : min(start + product.split_length, product.length);
 
     vec sums[4 * BANDS][VECTORS];
     FOR_SUMS(i, v) {
@@ -35,7 +36,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_gpu(
     }
 
     // Each turn asks for the next step's values, and multiplies this step's while they come.
-    for (int k = start; k <= stop && start < stop; k += STEP) {
+    for (int k = start; k < stop + STEP && start < stop; k += STEP) {
         vec next_inputs[INPUT_LOADS], next_filters[WEIGHT_LOADS];
         if (k < stop) {
             UNROLL for (int j = 0; j < INPUT_LOADS; j++) {

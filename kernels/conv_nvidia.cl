@@ -1,12 +1,13 @@
 // Convolution on NVIDIA's tensor cores: float16 in, float32 sums.
 //
-// Build options: ROW_WARPS × FILTER_WARPS in a work-group; BANDS of 32 rows and VECTORS of 16 filters per warp;
-// STEP terms (32 or 64) in each of STAGES; CHUNK channels (4 or 8) per copy from x,
-// where RAGGED says that a pixel's last chunk is short.
+// Build options: ROW_WARPS × FILTER_WARPS × SUM_WARPS in a work-group, where the last share out each step's
+// terms; BANDS of 32 rows and VECTORS of 16 filters per warp; STEP terms (32 to 128) in each of STAGES; CHUNK
+// channels (4 or 8) per copy from x, where RAGGED says that a pixel's last chunk is short.
 // Weights are (groups, padded_length / 32, padded_filters, 32), with each 16 filters in the order that leaves
 // a lane four neighbours.
 #define SPREAD 8
-#define GROUP_SIZE (32 * ROW_WARPS * FILTER_WARPS)
+#define OWNERS (32 * ROW_WARPS * FILTER_WARPS)
+#define GROUP_SIZE (OWNERS * SUM_WARPS)
 #include "conv_tiles.h"
 #include "ptx.h"
 
@@ -15,29 +16,33 @@
 #define LINE_BYTES (2 * STEP)
 #define STAGE_BYTES ((TILE_ROWS + TILE_FILTERS) * LINE_BYTES)
 #define CHUNKS (STEP / CHUNK)
-// Lines that the work-group copies at once. Both are multiples of 8, so an item's shuffle never changes.
+// Lines that the work-group copies at once.
 #define INPUT_LINES (GROUP_SIZE / CHUNKS)
 #define WEIGHT_LINES (GROUP_SIZE / (STEP / 8))
 #define INPUT_COPIES (TILE_ROWS / INPUT_LINES)
+#if INPUT_LINES % 8 || WEIGHT_LINES % 8
+#error "An item's lines must share one shuffle."
+#endif
 
 // A stage has a line for each row and each filter. Its 16-byte pieces are shuffled, so that the eight lines
 // of a matrix fall in different banks.
 INLINE uint in_stage(uint line, uint byte) {
-    return line * LINE_BYTES + (byte ^ (STEP == 64 ? line % 8 : line / 2 % 4) * 16);
+    return line * LINE_BYTES + (byte ^ (STEP >= 64 ? line % 8 : line / 2 % 4) * 16);
 }
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     CONV_ARGUMENTS, const Product product, global const ushort *weights, global const vec *bias,
     global vec *partials, global int *arrivals) {
     DECLARE_SHARED(stages, STAGES * STAGE_BYTES);
-    const uint item = get_local_id(0), lane = item % 32, warp = item / 32;
+    const uint item = get_local_id(0), lane = item % 32, warp = item % OWNERS / 32;
+    const uint share = SUM_WARPS > 1 ? item / OWNERS : 0;
     const int warp_row = warp / FILTER_WARPS * BANDS * 32, warp_filter = warp % FILTER_WARPS * VECTORS * 16;
     const int group = quotient(get_group_id(1), product.filter_tiles), split = get_group_id(2);
     const int first_row = get_group_id(0) * TILE_ROWS;
     const int first_filter = (get_group_id(1) - group * product.filter_tiles.divisor) * TILE_FILTERS;
     const int own_filter = first_filter + warp_filter + lane % 4 * 4;
     const int start = split * product.split_length;
-    const int steps = min(product.split_length, product.padded_length - start) / STEP;
+    const int steps = (min(product.split_length, product.length - start) + STEP - 1) / STEP;
 
     Origin origins[INPUT_COPIES];
     global const ushort *windows[INPUT_COPIES];
@@ -52,21 +57,24 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     const uint input_place = in_stage(item / CHUNKS, item % CHUNKS * CHUNK * 2);
     const uint weight_place = in_stage(TILE_ROWS + weight_line, 16 * piece);
 
-#define START_COPIES(step, stage)                                                                                \
-    if ((step) < steps) {                                                                                        \
-        UNROLL for (int j = 0; j < TILE_FILTERS; j += WEIGHT_LINES)                                              \
-            COPY_STREAMED((stage) + weight_place + j * LINE_BYTES, weights + 32 * j);                            \
-        weights += STEP * product.padded_filters;                                                                \
-        const Term term = term_of(PASS(x), conv, product, start + (step) * STEP + item % CHUNKS * CHUNK);        \
-        const int bytes = 2 * (RAGGED ? min(term.channels, CHUNK) : CHUNK);                                      \
-        UNROLL for (int j = 0; j < INPUT_COPIES; j++)                                                            \
-            COPY_CACHED((stage) + input_place + j * INPUT_LINES * LINE_BYTES, windows[j] + term.at, 2 * CHUNK,   \
-                        is_inside(PASS(x), origins[j], term) ? bytes : 0);                                       \
-    }                                                                                                            \
+    // A step's term is worked out during the step before, where the tensor cores hide the wait for it.
+#define TERM(step) term_of(PASS(x), conv, product, start + (step) * STEP + item % CHUNKS * CHUNK)
+#define START_COPIES(step, stage, term)                                                                        \
+    if ((step) < steps) {                                                                                      \
+        UNROLL for (int j = 0; j < TILE_FILTERS; j += WEIGHT_LINES)                                            \
+            COPY_STREAMED((stage) + weight_place + j * LINE_BYTES, weights + 32 * j);                          \
+        weights += STEP * product.padded_filters;                                                              \
+        const int bytes = 2 * (RAGGED ? min(term.channels, CHUNK) : CHUNK);                                    \
+        UNROLL for (int j = 0; j < INPUT_COPIES; j++)                                                          \
+            COPY_CACHED((stage) + input_place + j * INPUT_LINES * LINE_BYTES, windows[j] + term.at, 2 * CHUNK, \
+                        is_inside(PASS(x), origins[j], term) ? bytes : 0);                                     \
+    }                                                                                                          \
     CLOSE_COPIES()
 
+    Term term = TERM(0);
     ROLLED for (int step = 0; step < STAGES - 1; step++) {
-        START_COPIES(step, stages + step * STAGE_BYTES);
+        START_COPIES(step, stages + step * STAGE_BYTES, term);
+        term = TERM(step + 1);
     }
     vec biases[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++)
@@ -80,23 +88,24 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     ROLLED for (int step = 0; step < steps; step++) {
         AWAIT_COPIES(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (int part = 0; part < STEP / 16; part++) {
+        UNROLL for (int part = 0; part < STEP / 16 / SUM_WARPS; part++) {
+            const uint byte = 32 * (part * SUM_WARPS + share);
             uint4 rows[2 * BANDS], filters[VECTORS];
             UNROLL for (int i = 0; i < 2 * BANDS; i++)
-                rows[i] = LOAD_MATRICES(reading + in_stage(warp_row + lane % 16, 32 * part + lane / 16 * 16) +
+                rows[i] = LOAD_MATRICES(reading + in_stage(warp_row + lane % 16, byte + lane / 16 * 16) +
                                         16 * i * LINE_BYTES);
             UNROLL for (int v = 0; v < VECTORS; v++)
-                filters[v] = LOAD_MATRICES(
-                    reading + in_stage(warp_filter + lane % 8 + lane / 16 * 8, 32 * part + lane / 8 % 2 * 16) +
-                    (TILE_ROWS + 16 * v) * LINE_BYTES);
+                filters[v] = LOAD_MATRICES(reading + (TILE_ROWS + 16 * v) * LINE_BYTES +
+                                           in_stage(warp_filter + lane % 8 + lane / 16 * 8, byte + lane / 8 % 2 * 16));
+            if (part == 0) {  // while those loads are under way
+                START_COPIES(step + STAGES - 1, writing, term);
+                term = TERM(step + STAGES);
+            }
             UNROLL for (int i = 0; i < 2 * BANDS; i++) {
                 UNROLL for (int v = 0; v < VECTORS; v++) {
                     products[i][v][0] = MULTIPLY_MATRICES(products[i][v][0], rows[i], filters[v].lo);
                     products[i][v][1] = MULTIPLY_MATRICES(products[i][v][1], rows[i], filters[v].hi);
                 }
-            }
-            if (part == 0) {  // while the tensor cores are busy
-                START_COPIES(step + STAGES - 1, writing);
             }
         }
         writing = reading;
@@ -108,9 +117,17 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
         const float4 left = products[i / 2][v][0], right = products[i / 2][v][1];
         sums[i][v] = i % 2 ? (vec)(left.hi, right.hi) : (vec)(left.lo, right.lo);
     }
+    if (SUM_WARPS > 1) {
+        local vec *shares = (local vec *)stages_memory + item % OWNERS;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (share) FOR_SUMS(i, v) shares[(share - 1) * PARTIAL_SIZE + PARTIAL(i, v)] = sums[i][v];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLL for (int other = 0; other < SUM_WARPS - 1; other++)
+            if (!share) FOR_SUMS(i, v) sums[i][v] += shares[other * PARTIAL_SIZE + PARTIAL(i, v)];
+    }
     if (product.splits > 1) {
         // The last split to arrive adds them all, in a fixed order so that results repeat.
-        FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
+        if (!share) FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         global int *arrived = arrivals + get_group_id(1) * get_num_groups(0) + get_group_id(0);
         if (item == 0) {
@@ -121,11 +138,12 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
             stages_memory[0].x = is_last;
         }
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-        if (!stages_memory[0].x) return;
+        if (share || !stages_memory[0].x) return;
         FOR_SUMS(i, v) sums[i][v] = 0;
         _Pragma("unroll 2") for (int part = 0; part < product.splits; part++)
             FOR_SUMS(i, v) sums[i][v] += load_fresh(partials + partial_index(product, part) + PARTIAL(i, v));
     }
+    if (share) return;
     FOR_SUMS(i, v) sums[i][v] += biases[v];
     UNROLL for (int band = 0; band < BANDS; band++)
         finish_band(PASS_CONV, product, sums + 4 * band, first_row + warp_row + 32 * band + lane / 4, group,

@@ -1,8 +1,8 @@
 // Convolution on a GPU as a tiled matrix product: what conv_gpu.cl and conv_nvidia.cl share.
 //
 // The product's rows are output pixels, its columns filters, and it sums over taps and input channels. A
-// work-group makes TILE_ROWS × TILE_FILTERS of it, over one split of the sum. Each item holds BANDS × 4 rows by
-// VECTORS vecs. The 4 rows of a band lie SPREAD apart, and are the cells of one pooling window if there is one.
+// work-group makes TILE_ROWS × TILE_FILTERS of it, over one split of the sum. Each of its OWNERS holds BANDS × 4
+// rows by VECTORS vecs. The 4 rows of a band lie SPREAD apart, and are the cells of a pooling window, if any.
 #include "conv.h"
 
 // Division by a number that the host knows in advance.
@@ -17,7 +17,7 @@ typedef struct {
     Divisor slab_length, slab, window_width; // the sum runs over slabs of channels, then taps, then channels
     Divisor filter_tiles;                    // per group
     int filters, padded_filters, depth;      // per group
-    int padded_length;                       // of the sum
+    int length, padded_length;               // of the sum, and of each filter's weights
     int split_length, splits;
     int aligned;                             // y and the residual can be reached a whole vec at a time
 } Product;
@@ -77,12 +77,14 @@ INLINE bool is_inside(TENSOR(x), Origin origin, Term term) {
 #define FOR_BAND(i, v) UNROLL for (int i = 0; i < 4; i++) UNROLL for (int v = 0; v < VECTORS; v++)
 #define FOR_SUMS(i, v) UNROLL for (int i = 0; i < 4 * BANDS; i++) UNROLL for (int v = 0; v < VECTORS; v++)
 
-// This item's first vec in one split's partial sums; the others follow at steps of GROUP_SIZE.
+// One split's sums for one tile: each owner's vecs are interleaved with the others'.
+#define PARTIAL_SIZE (4 * BANDS * VECTORS * OWNERS)
+#define PARTIAL(i, v) (((i) * VECTORS + (v)) * OWNERS)
+
 INLINE size_t partial_index(Product product, int split) {
     const size_t tile = get_group_id(1) * get_num_groups(0) + get_group_id(0);
-    return (tile * product.splits + split) * (4 * BANDS * VECTORS * GROUP_SIZE) + get_local_id(0);
+    return (tile * product.splits + split) * PARTIAL_SIZE + get_local_id(0);
 }
-#define PARTIAL(i, v) (((i) * VECTORS + (v)) * GROUP_SIZE)
 
 // The rare cases are calls: unrolled many times over, they would crowd the instruction cache.
 static __attribute__((noinline)) vec activate_apart(int curve, float slope, vec x) {
@@ -90,8 +92,51 @@ static __attribute__((noinline)) vec activate_apart(int curve, float slope, vec 
     return activate(activation, x);
 }
 
-static __attribute__((noinline)) void store_apart(global void *data, int is_half, int index, vec value, int count) {
+// Returns whether the values fit.
+static __attribute__((noinline)) int store_apart(global void *data, int is_half, int index, vec value, int count) {
     store_some(data, is_half, index, value, count);
+    return !is_half || fits_half(value, count);
+}
+
+#define FOR_ROWS(i, v) FOR_UP_TO(i, rows, 4) UNROLL for (int v = 0; v < VECTORS; v++)
+
+// The ending for `rows` pixels from `first` on, SPREAD apart.
+INLINE void finish_rows(CONV_ARGUMENTS, Product product, vec sums[][VECTORS], const int rows, int first, int group,
+                        int filter, int filter_step) {
+    const int channel = group * product.filters + filter;
+    Pixel pixels[4];
+    int counts[4];  // of filters to store, from the item's first on
+    FOR_UP_TO(i, rows, 4) {
+        pixels[i] = locate_output(product, first + i * SPREAD);
+        counts[i] = first + i * SPREAD < PIXEL_COUNT(y) ? product.filters - filter : 0;
+    }
+#define AT(t, i, v) (PIXEL(t, pixels[i].n, pixels[i].row, pixels[i].column) + channel + (v) * filter_step)
+#define COUNT(i, v) (counts[i] - (v) * filter_step)
+    if (conv.activation.curve == RAMP || rows == 1) {  // only a ramp is ever pooled
+        FOR_ROWS(i, v) sums[i][v] = ramp(conv.activation, sums[i][v]);
+    } else if (conv.activation.curve == SILU) {
+        FOR_ROWS(i, v) sums[i][v] *= sigmoid(sums[i][v]);
+    } else {
+        FOR_ROWS(i, v) sums[i][v] = activate_apart(conv.activation.curve, conv.activation.slope, sums[i][v]);
+    }
+    if (conv.has_residual && rows > 1) {
+        vec extra[4][VECTORS];
+        // Unconditional, so that all the loads are under way at once.
+        FOR_ROWS(i, v) extra[i][v] = LOAD_CHANNELS(residual, COUNT(i, v) > 0 ? AT(residual, i, v) : 0);
+        FOR_ROWS(i, v) sums[i][v] = ramp(conv.final_activation, sums[i][v] + extra[i][v]);
+    }
+    bool fits = true;
+    if (!product.aligned) {
+        FOR_ROWS(i, v) if (COUNT(i, v) > 0) fits &= store_apart(VALUES_AT(y, AT(y, i, v)), sums[i][v], COUNT(i, v));
+    } else if (HALF && y.is_half) {
+        FOR_ROWS(i, v) if (COUNT(i, v) > 0) {
+            store_aligned(y_data, true, y.offset + AT(y, i, v), sums[i][v]);
+            fits &= fits_half(sums[i][v], WIDTH);
+        }
+    } else {
+        FOR_ROWS(i, v) if (COUNT(i, v) > 0) store_aligned(y_data, false, y.offset + AT(y, i, v), sums[i][v]);
+    }
+    if (!fits) atomic_or(overflow, 1);
 }
 
 // The ending for one band, whose first row is `row`. The item's vecs start at `filter`, `filter_step` apart.
@@ -100,38 +145,8 @@ INLINE void finish_band(CONV_ARGUMENTS, Product product, vec sums[][VECTORS], in
     if (conv.pooled) {
         UNROLL for (int v = 0; v < VECTORS; v++)
             sums[0][v] = fmax(fmax(sums[0][v], sums[1][v]), fmax(sums[2][v], sums[3][v]));
-    }
-    if (conv.activation.curve == RAMP)
-        FOR_BAND(i, v) sums[i][v] = ramp(conv.activation, sums[i][v]);
-    else if (conv.activation.curve == SILU)
-        FOR_BAND(i, v) sums[i][v] *= sigmoid(sums[i][v]);
-    else
-        FOR_BAND(i, v) sums[i][v] = activate_apart(conv.activation.curve, conv.activation.slope, sums[i][v]);
-
-    const int channel = group * product.filters + filter;
-    Pixel pixels[4];
-    int counts[4];  // of filters to store, from the item's first on
-    UNROLL for (int i = 0; i < 4; i++) {
-        const int index = pixel_of(conv, row + i * SPREAD);
-        pixels[i] = locate_output(product, index);
-        counts[i] = index < PIXEL_COUNT(y) && (i == 0 || !conv.pooled) ? product.filters - filter : 0;
-    }
-#define AT(t, i, v) (PIXEL(t, pixels[i].n, pixels[i].row, pixels[i].column) + channel + (v) * filter_step)
-#define COUNT(i, v) (counts[i] - (v) * filter_step)
-    if (conv.has_residual) {
-        vec extra[4][VECTORS];
-        // Unconditional, so that all the loads are under way at once. The host aligns the residual.
-        FOR_BAND(i, v) extra[i][v] = LOAD_ALIGNED(residual, COUNT(i, v) > 0 ? AT(residual, i, v) : 0);
-        FOR_BAND(i, v) sums[i][v] = ramp(conv.final_activation, sums[i][v] + extra[i][v]);
-    }
-    if (HALF && y.is_half) {
-        bool fits = true;
-        FOR_BAND(i, v) fits &= fits_half(sums[i][v], COUNT(i, v));
-        if (!fits) atomic_or(overflow, 1);
-    }
-    if (product.aligned) {
-        FOR_BAND(i, v) if (COUNT(i, v) > 0) STORE_ALIGNED(y, AT(y, i, v), sums[i][v]);
+        finish_rows(PASS_CONV, product, sums, 1, pixel_of(conv, row), group, filter, filter_step);
     } else {
-        FOR_BAND(i, v) if (COUNT(i, v) > 0) store_apart(VALUES_AT(y, AT(y, i, v)), sums[i][v], COUNT(i, v));
+        finish_rows(PASS_CONV, product, sums, 4, row, group, filter, filter_step);
     }
 }

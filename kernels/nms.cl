@@ -2,17 +2,26 @@
 //
 // nms_collect lists every candidate as a key that sorts best first. nms_suppress, one work-group per image,
 // then takes the best keys in chunks, and stops as soon as it has kept enough. So no candidate is dropped for
-// lack of room, and a low threshold costs little more than the listing.
+// lack of room, and a low threshold costs little more than the listing. Where thousands of boxes may be kept,
+// each chunk gets a launch, and between them nms_cull puts the whole device to striking out later candidates.
 #include "softmax.h"
 
 #define CHUNK 1024      // keys sorted at a time
 #define BUCKET_BITS 8   // of a key, per step of the search for a chunk's end
 #define WAVE 32         // candidates judged at a time: one bit each in a uint
+#define STRUCK ULONG_MAX
 
 typedef struct {
     float iou, eta, diou_beta, inclusive;
     int centred, top_k;
 } NmsRule;
+
+// How far an image has got. All zeros between runs.
+typedef struct {
+    ulong first;       // the least key that is still to be judged
+    int listed, done;  // keys; those struck out are done
+    int kept, culled;  // boxes kept, and how many of them were kept before the last launch
+} Progress;
 
 // The top half is the score, with bits that order as an integer; then the index, so that ties go by it.
 INLINE ulong make_key(float score, uint index) {
@@ -20,32 +29,55 @@ INLINE ulong make_key(float score, uint index) {
     return (ulong)(bits >> 31 ? bits : bits ^ 0x7fffffff) << 32 | index;
 }
 
-INLINE bool any_lane(ivec mask) {
-#define EITHER(a, b) ((a) | (b))
-    return FOLD(EITHER, mask);
+INLINE float score_of(ulong key) {
+    const uint bits = key >> 32;
+    return as_float(bits >> 31 ? bits : bits ^ 0x7fffffff);
 }
 
-kernel void nms_collect(global ulong *keys, global int *counts, TENSOR(scores), global const int *wanted,
+#define EITHER(a, b) ((a) | (b))
+INLINE bool any_lane(ivec mask) { return FOLD(EITHER, mask); }
+
+kernel void nms_collect(global ulong *keys, global Progress *progress, TENSOR(scores), global const int *wanted,
                         float confidence, int best_class_only) {
     const int boxes = scores.size[1], classes = scores.size[2], step = scores.stride[2];
     FOR_OUTER(index, scores.size[0] * boxes) {
         const int image = (uint)index / boxes, box = index - image * boxes;
         const int row = image * scores.stride[0] + box * scores.stride[1];
         global ulong *list = keys + (size_t)image * boxes * (best_class_only ? 1 : classes);
-        vec largest = -INFINITY;
-        ROLLED for (int c = 0; c < classes; c += WIDTH) {
-            const vec values = load_run(PASS(scores), row + c * step, step, classes - c);
-            largest = MAX(values, largest);
+#define SCORES(c) load_run(PASS(scores), row + (c) * step, step, classes - (c))
+        // One item per box finds its best score. Without that need, a GPU has one item per vec of classes.
+        float least = confidence;
+        if (CPU || best_class_only) {
+            vec largest = -INFINITY;
+            OVERLAPPED for (int c = 0; c < classes; c += WIDTH) {
+                const vec values = SCORES(c);
+                largest = MAX(values, largest);
+            }
+            const float best = FOLD(MAX, largest);
+            if (!(best > confidence)) continue;
+            if (best_class_only) least = best;
         }
-        const float best = FOLD(MAX, largest);
-        if (!(best > confidence)) continue;
-        ROLLED for (int c = 0; c < classes; c++) {
-            const float score = LOAD(scores, row + c * step);
-            if (best_class_only ? score != best : !(score > confidence)) continue;
-            if (wanted[c]) list[atomic_inc(counts + image)] = make_key(score, box * classes + c);
-            if (best_class_only) break;
+        bool is_done = false;
+        FOR_VECTORS(c, classes) {
+            const vec values = SCORES(c);
+            const ivec passes = (values > confidence) & (values >= least) & (ivec)1 << LANES;
+            for (uint bits = FOLD(EITHER, passes); bits && !is_done; bits &= bits - 1) {
+                const int label = c + popcount((bits & -bits) - 1);
+                const ulong key = make_key(LOAD(scores, row + label * step), box * classes + label);
+                if (wanted[label]) list[atomic_inc(&progress[image].listed)] = key;
+                is_done = best_class_only;
+            }
         }
     }
+}
+
+// boxes is (batch, boxes, classes, 4), where the stride for classes may be 0.
+INLINE float4 corners_of(TENSOR(boxes), NmsRule rule, int image, ulong key) {
+    const uint number = (uint)key / boxes.size[2], label = (uint)key - number * boxes.size[2];
+    const int4 at = (int)(image * boxes.stride[0] + number * boxes.stride[1] + label * boxes.stride[2]) +
+                    (int4)(0, 1, 2, 3) * boxes.stride[3];
+    const float4 box = (float4)(LOAD(boxes, at.x), LOAD(boxes, at.y), LOAD(boxes, at.z), LOAD(boxes, at.w));
+    return rule.centred ? (float4)(box.xy - 0.5f * box.zw, box.xy + 0.5f * box.zw) : box;
 }
 
 // Boxes side by side, one in each lane.
@@ -75,6 +107,18 @@ INLINE ivec overlapping(NmsRule rule, float4 box, float label, float threshold, 
     return near & (overlap > threshold);
 }
 
+// Whether one of the first `count` kept boxes suppresses this one. Looks at every `step`th vec from `first`.
+INLINE bool is_suppressed(NmsRule rule, float4 box, float label, float threshold, global const Boxes *kept,
+                          int first, int step, int count) {
+    ROLLED for (int v = first; v * WIDTH < count; v += step)
+        if (any_lane(overlapping(rule, box, label, threshold, kept[v]) & (LANES < count - v * WIDTH))) return true;
+    return false;
+}
+
+INLINE void store_row(TENSOR(y), int image, int slot, float8 row) {
+    vstore8(row, 0, (global float *)y_data + y.offset + image * y.stride[0] + slot * y.stride[1]);
+}
+
 // `boxes` is an array of Boxes, seen as floats.
 #define PUT_BOX(boxes, slot, box, class_number)                             \
     {                                                                       \
@@ -98,10 +142,17 @@ INLINE ivec overlapping(NmsRule rule, float4 box, float label, float threshold, 
 #endif
 
 typedef struct {
+    float4 boxes[CHUNK];
     ulong keys[CHUNK];
     int buckets[1 << BUCKET_BITS];
     int count, bucket, taken;
 } Chunk;
+
+INLINE int sum_of_eight(local const int *counts) {
+    int total = 0;
+    UNROLL for (int i = 0; i < 8; i++) total += counts[i];
+    return total;
+}
 
 // The bound below which lie the next keys from `first` on: at most CHUNK of them, and at least one.
 INLINE ulong chunk_end(local Chunk *chunk, global const ulong *keys, int count, ulong first) {
@@ -110,13 +161,14 @@ INLINE ulong chunk_end(local Chunk *chunk, global const ulong *keys, int count, 
     for (int shift = 64 - BUCKET_BITS; shift >= 0 && taken < CHUNK / 2; shift -= BUCKET_BITS) {
         FOR_GROUP(i, 1 << BUCKET_BITS) chunk->buckets[i] = 0;
         SYNC();
-        FOR_GROUP(i, count) {
+        OVERLAPPED FOR_GROUP(i, count) {
             const ulong key = keys[i], bucket = (key - prefix) >> shift;
             if (key >= first && key >= prefix && bucket < 1 << BUCKET_BITS) LOCAL_INC(chunk->buckets + bucket);
         }
         SYNC();
         if (IS_LEADER) {
-            int bucket = 0, total = taken;
+            int bucket = 0, total = taken, eight;
+            for (; total + (eight = sum_of_eight(chunk->buckets + bucket)) <= CHUNK; bucket += 8) total += eight;
             while (total + chunk->buckets[bucket] <= CHUNK) total += chunk->buckets[bucket++];
             chunk->bucket = bucket, chunk->taken = total;
         }
@@ -132,7 +184,7 @@ INLINE int fill_chunk(local Chunk *chunk, global const ulong *keys, int count, u
     SYNC();
     if (IS_LEADER) chunk->count = 0;
     SYNC();
-    FOR_GROUP(i, count) {
+    OVERLAPPED FOR_GROUP(i, count) {
         const ulong key = keys[i];
         if (key >= first && key < end) chunk->keys[LOCAL_INC(&chunk->count)] = key;
     }
@@ -162,46 +214,44 @@ typedef struct {
 
 typedef struct {
     Boxes side_by_side[WAVE / WIDTH];
-    float4 box[WAVE];
     int label[WAVE];
     float threshold[WAVE];
     uint rivals[WAVE];  // earlier candidates of the wave that would suppress each one
     uint beaten, kept;
 } Wave;
 
-// boxes is (batch, boxes, classes, 4), where the stride for classes may be 0.
-kernel void nms_suppress(TENSOR(y), TENSOR(boxes), TENSOR(scores), global const ulong *all_keys,
-                         global int *counts, int list_length, global Boxes *all_kept,
-                         global ClassState *all_states, NmsRule rule) {
+// Judges one chunk, or all that are left if it `finishes`.
+kernel void nms_suppress(TENSOR(y), TENSOR(boxes), global const ulong *all_keys, global Progress *progress,
+                         int list_length, global Boxes *all_kept, NmsRule rule, global ClassState *all_states,
+                         int finishes) {
     local Chunk chunk;
     local Wave wave;
-    const int image = get_group_id(0), classes = scores.size[2], room = y.size[1];
+    const int image = get_group_id(0), classes = boxes.size[2], room = y.size[1];
     global const ulong *keys = all_keys + (size_t)image * list_length;
     global Boxes *kept = all_kept + image * ((room + WIDTH - 1) / WIDTH);
     global ClassState *states = all_states + image * classes;
-    const int count = counts[image];
+    Progress now = progress[image];
+    now.culled = now.kept;
     // A threshold that changes with each kept box leaves nothing to do side by side.
     const int wave_length = rule.eta == 1 ? WAVE : 1;
-    const bool has_states = rule.eta != 1 || rule.top_k < count;
+    const bool has_states = rule.eta != 1 || rule.top_k < now.listed;
 
     FOR_GROUP(c, has_states ? classes : 0) states[c].threshold = rule.iou, states[c].seen = 0;
-    int kept_count = 0;
-    ulong first = 0;
-    for (int done = 0; done < count && kept_count < room;) {
-        const ulong end = count - done <= CHUNK ? ULONG_MAX : chunk_end(&chunk, keys, count, first);
-        const int taken = fill_chunk(&chunk, keys, count, first, end);
-        for (int start = 0; start < taken && kept_count < room; start += wave_length) {
+    for (bool goes_on = true; goes_on && now.done < now.listed && now.kept < room; goes_on = finishes) {
+        const ulong end = now.listed - now.done <= CHUNK ? STRUCK : chunk_end(&chunk, keys, now.listed, now.first);
+        const int taken = fill_chunk(&chunk, keys, now.listed, now.first, end);
+        FOR_GROUP(i, taken) chunk.boxes[i] = corners_of(PASS(boxes), rule, image, chunk.keys[i]);
+        SYNC();
+        for (int start = 0; start < taken && now.kept < room; start += wave_length) {
             const int length = MIN(wave_length, taken - start);
             FOR_GROUP(i, length) {
-                const uint index = (uint)chunk.keys[start + i], number = index / classes, label = index % classes;
-                const int at = image * boxes.stride[0] + number * boxes.stride[1] + label * boxes.stride[2];
-                float4 box = LOAD_SPACED(boxes, at, boxes.stride[3], 4).s0123;
-                if (rule.centred) box = (float4)(box.xy - 0.5f * box.zw, box.xy + 0.5f * box.zw);
-                wave.box[i] = box, wave.label[i] = label, wave.rivals[i] = 0;
+                const float4 box = chunk.boxes[start + i];
+                const int label = (uint)chunk.keys[start + i] % classes;
+                wave.label[i] = label, wave.rivals[i] = 0;
                 wave.threshold[i] = rule.eta == 1 ? rule.iou : states[label].threshold;
                 PUT_BOX((local float *)wave.side_by_side, i, box, label);
             }
-            if (IS_LEADER) wave.beaten = 0;
+            if (IS_LEADER) wave.beaten = length < WAVE ? ~0u << length : 0;
             SYNC();
 
             // Each candidate meets the boxes kept so far, then the earlier ones of its own wave.
@@ -209,31 +259,26 @@ kernel void nms_suppress(TENSOR(y), TENSOR(boxes), TENSOR(scores), global const 
             FOR_GROUP(job, rule.iou < 1 ? WAVE * teams : 0) {
                 const int i = job % WAVE, team = job / WAVE;
                 if (i >= length) continue;
-                const float4 box = wave.box[i];
+                const float4 box = chunk.boxes[start + i];
                 const float label = wave.label[i], threshold = wave.threshold[i];
-                const int kept_vectors = (kept_count + WIDTH - 1) / WIDTH;
-                ROLLED for (int v = team; v < kept_vectors + (i + WIDTH - 1) / WIDTH; v += teams) {
-                    const int own = v - kept_vectors;
-                    const ivec present = LANES < (own < 0 ? kept_count - v * WIDTH : i - own * WIDTH);
-                    const Boxes others = own < 0 ? kept[v] : wave.side_by_side[own];
-                    const ivec hits = present & overlapping(rule, box, label, threshold, others);
-                    if (!any_lane(hits)) continue;
-                    if (own < 0) {
-                        LOCAL_OR(&wave.beaten, 1u << i);
-                        break;
-                    }
-                    const ivec bits = hits & (ivec)1 << LANES;
-                    LOCAL_OR(wave.rivals + i, (uint)FOLD(EITHER, bits) << own * WIDTH);
+                if (is_suppressed(rule, box, label, threshold, kept, now.culled / WIDTH + team, teams, now.kept)) {
+                    LOCAL_OR(&wave.beaten, 1u << i);
+                    continue;
+                }
+                ROLLED for (int v = teams - 1 - team; v * WIDTH < i; v += teams) {
+                    const ivec hits = overlapping(rule, box, label, threshold, wave.side_by_side[v]);
+                    const ivec bits = hits & (LANES < i - v * WIDTH) & (ivec)1 << LANES;
+                    if (any_lane(bits)) LOCAL_OR(wave.rivals + i, (uint)FOLD(EITHER, bits) << v * WIDTH);
                 }
             }
             SYNC();
 
             if (IS_LEADER) {
-                uint winners = 0, beaten = wave.beaten;
+                uint beaten = wave.beaten;
                 ROLLED for (int i = 0; i < (has_states ? length : 0); i++)
                     if (states[wave.label[i]].seen++ >= rule.top_k) beaten |= 1u << i;
-                for (int i = 0; i < length; i++)
-                    if (!((beaten >> i & 1) | (wave.rivals[i] & winners))) winners |= 1u << i;
+                uint winners = ~beaten;
+                UNROLL for (int i = 1; i < WAVE; i++) winners &= wave.rivals[i] & winners ? ~(1u << i) : ~0u;
                 if (rule.eta != 1 && winners && wave.threshold[0] > 0.5f) states[wave.label[0]].threshold *= rule.eta;
                 wave.kept = winners;
             }
@@ -241,25 +286,41 @@ kernel void nms_suppress(TENSOR(y), TENSOR(boxes), TENSOR(scores), global const 
 
             const uint winners = wave.kept;
             FOR_GROUP(i, length) {
-                const int slot = kept_count + popcount(winners & ((1u << i) - 1));
+                const int slot = now.kept + popcount(winners & ((1u << i) - 1));
                 if (!(winners >> i & 1) || slot >= room) continue;
-                const float4 box = wave.box[i];
-                const int label = wave.label[i], number = (uint)chunk.keys[start + i] / classes;
-                PUT_BOX((global float *)kept, slot, box, label);
-                const int at = image * scores.stride[0] + number * scores.stride[1] + label * scores.stride[2];
-                global float *row = (global float *)y_data + y.offset + image * y.stride[0] + slot * y.stride[1];
-                vstore8((float8)(box, LOAD(scores, at), label, number, 0), 0, row);
+                const float4 box = chunk.boxes[start + i];
+                const ulong key = chunk.keys[start + i];
+                PUT_BOX((global float *)kept, slot, box, wave.label[i]);
+                store_row(PASS(y), image, slot, (float8)(box, score_of(key), wave.label[i], (uint)key / classes, 0));
             }
-            kept_count += popcount(winners);
+            now.kept = min(now.kept + (int)popcount(winners), room);
             SYNC();
         }
-        done += taken;
-        first = end;
+        now.done += taken;
+        now.first = end;
     }
-    FOR_GROUP(i, room - kept_count) {
-        global float *row = (global float *)y_data + y.offset + image * y.stride[0] + (kept_count + i) * y.stride[1];
-        vstore8((float8)(0, 0, 0, 0, 0, -1, 0, 0), 0, row);
-    }
+    FOR_GROUP(i, finishes ? room - now.kept : 0)
+        store_row(PASS(y), image, now.kept + i, (float8)(0, 0, 0, 0, 0, -1, 0, 0));
     SYNC();
-    if (IS_LEADER) counts[image] = 0;  // ready for the next run
+    const Progress none = {0};
+    if (IS_LEADER) progress[image] = finishes ? none : now;
+}
+
+// Strikes out the waiting candidates that the last chunk's kept boxes suppress.
+kernel void nms_cull(TENSOR(y), TENSOR(boxes), global ulong *all_keys, global Progress *progress, int list_length,
+                     global const Boxes *all_kept, NmsRule rule) {
+    const int room = y.size[1];
+    FOR_OUTER(index, y.size[0] * list_length) {
+        const int image = (uint)index / list_length;
+        global Progress *now = progress + image;
+        if (index - image * list_length >= now->listed || now->kept == room) continue;
+        const ulong key = all_keys[index];
+        if (key < now->first || key == STRUCK) continue;
+        global const Boxes *kept = all_kept + image * ((room + WIDTH - 1) / WIDTH);
+        const float4 box = corners_of(PASS(boxes), rule, image, key);
+        if (is_suppressed(rule, box, (uint)key % boxes.size[2], rule.iou, kept, now->culled / WIDTH, 1, now->kept)) {
+            all_keys[index] = STRUCK;
+            atomic_inc(&now->done);
+        }
+    }
 }

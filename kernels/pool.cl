@@ -15,8 +15,8 @@ kernel void pool(TENSOR(y), TENSOR(x), Window window, int average, int counts_pa
         FOR_VECTORS(c, y.size[CHANNEL]) {
             vec result = average ? 0 : -FLT_MAX;
             ROLLED for (int row = top; row < bottom; row++) {
-                ROLLED for (int column = left; column < right; column++) {
-                    const vec value = LOAD_VEC(x, PIXEL(x, p.n, row, column) + c);
+                OVERLAPPED for (int column = left; column < right; column++) {
+                    const vec value = LOAD_CHANNELS(x, PIXEL(x, p.n, row, column) + c);
                     result = average ? result + value : MAX(value, result);
                 }
             }

@@ -30,6 +30,10 @@ typedef union {
 
 #if CPU
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#define OVERLAPPED ROLLED
+#else
+// For a loop of loads: a GPU has several under way only if they are written out.
+#define OVERLAPPED _Pragma("unroll 5")
 #endif
 
 // ---- Work. Step.grid() sizes the launch for these loops.
@@ -83,9 +87,12 @@ INLINE Pixel locate(int index, int rows, int columns) {
 #define STORE(t, index, value) store_one(VALUES_AT(t, index), value)
 // May read past a run of values, and so only from the engine's own buffers, which have slack.
 #define LOAD_VEC(t, index) load_vec(VALUES_AT(t, index))
-// On a GPU, for an index that is known to be a multiple of WIDTH.
-#define LOAD_ALIGNED(t, index) load_aligned(VALUES_AT(t, index))
-#define STORE_ALIGNED(t, index, value) store_aligned(VALUES_AT(t, index), value)
+// The same, at a multiple of WIDTH channels in a map from Step.channels_last, which aligns it for a GPU.
+#if CPU
+#define LOAD_CHANNELS LOAD_VEC
+#else
+#define LOAD_CHANNELS(t, index) load_aligned(VALUES_AT(t, index))
+#endif
 // These touch the first `count` lanes and no more. A count above WIDTH means all.
 #define LOAD_SOME(t, index, count) load_some(VALUES_AT(t, index), count)
 #define LOAD_SPACED(t, index, step, count) load_spaced(VALUES_AT(t, index), step, count)
@@ -131,13 +138,14 @@ INLINE void store_aligned(global void *data, bool is_half, int index, vec value)
 
 INLINE vec load_vec(global const void *data, bool is_half, int index) {
     global const float *floats = (global const float *)data + index;
-    global const half *halves = (global const half *)data + index;
-#if CPU
-    return is_half ? JOIN(vload_half, WIDTH)(0, halves) : *(global const loose_vec *)floats;
-#else
-    // Told of the alignment, a GPU loads all lanes with one instruction.
+#if !CPU
     if (index % WIDTH == 0) return load_aligned(data, is_half, index);
-    return is_half ? JOIN(vload_half, WIDTH)(0, halves) : JOIN(vload, WIDTH)(0, floats);
+#endif
+    if (is_half) return JOIN(vload_half, WIDTH)(0, (global const half *)data + index);
+#if CPU
+    return *(global const loose_vec *)floats;
+#else
+    return JOIN(vload, WIDTH)(0, floats);
 #endif
 }
 

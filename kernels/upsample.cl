@@ -6,6 +6,6 @@ kernel void upsample_nearest(TENSOR(y), TENSOR(x), int row_factor, int column_fa
         const Pixel p = locate(index, y.size[ROW], y.size[COLUMN]);
         const int from = PIXEL(x, p.n, p.row / row_factor, p.column / column_factor);
         FOR_VECTORS(c, y.size[CHANNEL])
-            STORE_SOME(y, PIXEL(y, p.n, p.row, p.column) + c, LOAD_VEC(x, from + c), y.size[CHANNEL] - c);
+            STORE_SOME(y, PIXEL(y, p.n, p.row, p.column) + c, LOAD_CHANNELS(x, from + c), y.size[CHANNEL] - c);
     }
 }

@@ -1,10 +1,13 @@
 """Launches with their arguments bound, ready to be enqueued again and again."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
 
 import pyopencl as cl
+from pyopencl import _cl
 
 from detect.engine.device import Device
 from detect.engine.step import Argument, Launch
@@ -16,9 +19,17 @@ from detect.timing import OpTiming, Timing
 Progress = Callable[[str, int, int], None]
 COMPILING = "Compiling kernels"
 
+# pyopencl makes an event for every launch, which doubles its cost on NVIDIA's driver. Small networks are bound
+# by that cost, so we call the OpenCL library that pyopencl loaded.
+_enqueue_without_event = ctypes.PyDLL(
+    "OpenCL" if sys.platform == "win32" else _cl.__file__
+).clEnqueueNDRangeKernel
+
 
 class BoundLaunch:
-    def __init__(self, device: Device, launch: Launch, half: bool, row: OpTiming) -> None:
+    def __init__(
+        self, device: Device, queue: cl.CommandQueue, launch: Launch, half: bool, row: OpTiming
+    ) -> None:
         self.launch = launch
         self.row = row
         self.variant = (launch.program, half, launch.kernel, launch.grid.group)
@@ -35,6 +46,10 @@ class BoundLaunch:
             else:
                 self.kernel.set_arg(index, value.buffer)
         self._values = values
+        sizes = ((ctypes.c_size_t * len(size))(*size) for size in launch.grid)
+        handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(self.kernel.int_ptr)
+        self.call = (*handles, len(launch.grid.items), None, *sizes, 0, None, None)
+        """The arguments of clEnqueueNDRangeKernel."""
 
     def update(self, index: int, value: bytes) -> None:
         """Change a struct argument. pyopencl takes microseconds over it, so the same value is not set again."""
@@ -43,10 +58,10 @@ class BoundLaunch:
             self.kernel.set_arg(index, value)
 
 
-def _values(argument: Argument) -> tuple[Storage | bytes, ...]:
+def _values(argument: Argument) -> tuple[Storage | bytes | None, ...]:
     if isinstance(argument, Tensor):
         return argument.storage, argument.descriptor()
-    return (argument if isinstance(argument, Storage | bytes) else pack(argument),)
+    return (pack(argument) if isinstance(argument, int | float) else argument,)
 
 
 class Launcher:
@@ -71,13 +86,16 @@ class Launcher:
             with self.timing.stage("compile"):
                 self.device.build(program, half)
             self.progress(COMPILING, done + 1, len(missing))
-        return [BoundLaunch(self.device, launch, half, row) for launch, row in launches]
+        return [BoundLaunch(self.device, self.queue, launch, half, row) for launch, row in launches]
 
     def enqueue(self, launches: Sequence[BoundLaunch]) -> None:
         queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
         if not self.profiling:
             for bound in launches:
-                enqueue(queue, bound.kernel, *bound.launch.grid)
+                if _enqueue_without_event(*bound.call):
+                    enqueue(
+                        queue, bound.kernel, *bound.launch.grid
+                    )  # fails again, and raises pyopencl's error
             return
         if not self._events:
             self._started = perf_counter()

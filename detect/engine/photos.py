@@ -68,11 +68,11 @@ class PhotoRunner:
         row_step = round(_ONE / (place.zoom or place.height / rows))
         column_step = round(_ONE / (place.zoom or place.width / columns))
         row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
-        in_place = alone and device.traits.is_cpu and pixels.flags.c_contiguous
-        row_pairs = rows > 4 * place.height and not in_place
+        in_place = alone and pixels.flags.c_contiguous
+        row_pairs = rows > 4 * place.height and not (in_place and device.traits.is_cpu)
         if row_pairs:
             first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
-            pixels = pixels[(first[:, None] + (0, 1)).ravel()]
+            pixels = np.ascontiguousarray(pixels[(first[:, None] + (0, 1)).ravel()])
         settings = _RESIZE.pack(
             *(row_start, row_step, column_start, column_step, rows, columns, 3 * columns, row_pairs),
             *(place.top, place.left, place.height, place.width),
@@ -80,10 +80,13 @@ class PhotoRunner:
             *(model.fill, *model.mean, 0, *model.scale, 0),
         )
         with device.errors():
-            slot = (
-                None if in_place else self._staging.send(pixels, self._queue if alone else self._upload_queue)
-            )
-            buffer = slot.buffer if slot else device.borrow(pixels)
+            if in_place and device.traits.is_cpu:
+                slot, buffer = None, device.borrow(pixels)
+            else:
+                slot = self._staging.send(
+                    pixels, self._queue if alone else self._upload_queue, in_place=in_place
+                )
+                buffer = slot.buffer
         self._network.launcher.timing.add("upload", perf_counter() - start)
         return Staged(size, place, settings, buffer, slot)
 
@@ -102,7 +105,9 @@ class PhotoRunner:
             launcher.enqueue_first(plan.feeders[: len(photos)])
             transfers = []
             if info := plan.inputs[IMAGE_INFO].storage.allocation:
-                values = np.resize(np.float32([p.placement.info(p.size) for p in photos]), (batch, 5))
+                values = np.resize(
+                    np.array([p.placement.info(p.size) for p in photos], np.float32), (batch, 5)
+                )
                 if values.tobytes() != plan.info:
                     plan.info = values.tobytes()
                     transfers.append(cl.enqueue_copy(queue, info, values, is_blocking=False))

@@ -37,15 +37,16 @@ class Staging:
             host = np.empty(size, np.uint8)
             return Slot(host, device.borrow(host))
         pinned = cl.Buffer(device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
+        access = cl.map_flags.WRITE
         host, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (size,), np.dtype(np.uint8))
         return Slot(host, device.allocate(size))
 
-    def send(self, array: Array, queue: cl.CommandQueue) -> Slot:
-        """Copy the array's bytes, and start to upload them. The array is free to change on return."""
+    def send(self, array: Array, queue: cl.CommandQueue, *, in_place: bool) -> Slot:
+        """Start to upload an array. Unless it is read `in_place`, it is free to change on return."""
         slot = self.take(array.nbytes)
-        used = slot.host[: array.nbytes]
-        np.copyto(used.view(array.dtype).reshape(array.shape), array)
+        used = array if in_place else slot.host[: array.nbytes].view(array.dtype).reshape(array.shape)
+        if not in_place:
+            np.copyto(used, array)
         if not self._device.traits.is_cpu:
             slot.upload = cl.enqueue_copy(queue, slot.buffer, used, is_blocking=False)
             queue.flush()

@@ -12,8 +12,8 @@ from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
 from detect.graph.graph import Node
 from detect.graph.op import Op, Shape, ceil_div
 
-Argument = Tensor | Storage | int | float | bytes
-"""A Tensor fills a kernel's `TENSOR(name)`, a Storage a plain pointer, and bytes a struct."""
+Argument = Tensor | Storage | int | float | bytes | None
+"""A Tensor fills a kernel's `TENSOR(name)`, a Storage or None a plain pointer, and bytes a struct."""
 
 Layout = Literal["channels_last", "like_input", "rows", "contiguous"]
 """What a kernel needs of its output: adjacent channels; nothing; an adjacent last axis; C order with no gaps."""
@@ -132,10 +132,11 @@ class Step:
             gap = -shape[1] % (4 if shape[1] <= 4 else 8)  # each pixel starts on a vector's boundary
         return Tensor.new(shape, CHANNELS_LAST, half=half, gap=gap)
 
-    def channels_last(self, x: Tensor, *, half: bool | None = None) -> Tensor:
-        """The map itself, or a copy, with adjacent channels and slack at the end."""
+    def channels_last(self, x: Tensor, *, half: bool | None = None, alignment: int = 4) -> Tensor:
+        """The map itself, or a copy, with adjacent channels, slack at the end and, on a GPU, aligned pixels."""
         half = x.half if half is None else half
-        if x.is_innermost(1) and x.half == half and not x.storage.borrowed:
+        is_aligned = self.traits.is_cpu or x.transposed(CHANNELS_LAST).is_aligned(alignment)
+        if x.is_innermost(1) and is_aligned and x.half == half and not x.storage.borrowed:
             return x
         return self.copy(x, self.feature_map(x.shape, half=half))
 

@@ -83,10 +83,8 @@ class Tensor:
         return flat is not None and flat.is_innermost(0)
 
     def is_aligned(self, values: int) -> bool:
-        """Whether every innermost run starts at a multiple of `values`."""
-        steps = (
-            stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1 and stride != 1
-        )
+        """Whether every run along the last axis starts at a multiple of `values`."""
+        steps = (stride for size, stride in zip(self.shape[:-1], self.strides, strict=False) if size > 1)
         return all(step % values == 0 for step in (self.offset, *steps))
 
     def sliced(self, axis: int, indices: range) -> "Tensor":

@@ -127,9 +127,11 @@ def tensor_core_device(devices, monkeypatch):
 
 
 @pytest.mark.parametrize(("case", "splits"), [("tails", 1), ("slabs", 2), ("image", 1), ("groups", 2)])
-@pytest.mark.parametrize("tile", [nvidia.SQUARE], ids=str)
+@pytest.mark.parametrize("tile", [nvidia.SQUARE, nvidia.Tile(1, 1, 1, 2, 128, 3, 4)], ids=str)
 def test_tensor_core_tiles(tensor_core_device, monkeypatch, tile, case, splits):
     monkeypatch.setattr(nvidia, "choose_tile", lambda product: (tile, splits))
+    if case == "image" and tile.step > 64:
+        pytest.skip("never chosen for images")
     op, size, residual = TILE_CASES[case]
     options = {"half": True, "tensor_cores": True, "tolerance": HALF_TOLERANCE}
     assert "conv_nvidia" in kernels_of(check_conv(tensor_core_device, op, size, residual=residual, **options))

@@ -13,7 +13,7 @@ def network_image(preprocessing, bgr):
         pixels = (
             pixels.take(low, axis) * (1 - weight) + pixels.take(np.minimum(low + 1, size - 1), axis) * weight
         )
-    canvas = np.full((*place.canvas, 3), preprocessing.fill)
+    canvas = np.full((*place.canvas, 3), float(preprocessing.fill))
     canvas[place.top : place.top + place.height, place.left : place.left + place.width] = pixels
     mix = {"bgr": np.eye(3), "rgb": np.eye(3)[::-1], "gray": np.array([[0.114], [0.587], [0.299]])}
     canvas = canvas @ mix[preprocessing.channels]

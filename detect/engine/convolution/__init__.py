@@ -32,6 +32,6 @@ def group_by_group(job: ConvJob) -> None:
             job.step.part(group),
             job.y.sliced(1, outputs),
             job.x.sliced(1, inputs),
-            job.residual and job.residual.sliced(1, outputs),
+            job.residual and job.step.channels_last(job.residual.sliced(1, outputs)),
         )
         choose_method(part)(part)

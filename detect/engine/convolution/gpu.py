@@ -46,7 +46,7 @@ def choose_tile(product: Product) -> tuple[Tile, int]:
 
 
 def tiled(job: ConvJob) -> None:
-    product = Product(job, chunk=4, length_unit=16, filter_unit=4)
+    product = Product(job, chunk=4, length_unit=32, filter_unit=4)
     tile, wanted = choose_tile(product)
     split_length, splits = product.split(tile.step, wanted)
     arguments = (

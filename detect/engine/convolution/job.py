@@ -56,7 +56,9 @@ class ConvJob:
             + activation_struct(op.activation)
             + activation_struct(op.final_activation)
         )
-        return self.y, self.x, self.residual or self.x, conv, self.step.resources.overflow
+        # Each buffer adds to the cost of a launch on NVIDIA's driver, so those with no use are null.
+        residual = (self.residual,) if self.residual else (None, self.y.descriptor())
+        return self.y, self.x, *residual, conv, self.step.resources.overflow if self.y.half else None
 
     def scaled_weights(self, part: slice, groups: int | None = None) -> Array:
         """Some of each group's filters, with the scale folded in: float32 (groups, filters, depth, taps)."""

@@ -19,6 +19,7 @@ class Tile(NamedTuple):
     vectors: int
     step: int
     stages: int
+    sum_warps: int = 1
 
     @property
     def rows(self) -> int:
@@ -30,7 +31,7 @@ class Tile(NamedTuple):
 
     @property
     def items(self) -> int:
-        return 32 * self.row_warps * self.filter_warps
+        return 32 * self.row_warps * self.filter_warps * self.sum_warps
 
 
 SQUARE = Tile(2, 2, 1, 2, 64, 3)
@@ -42,18 +43,22 @@ def choose_tile(product: Product) -> tuple[Tile, int]:
 
 
 def tensor_cores(job: ConvJob) -> None:
-    product = Product(job, chunk=4 if job.depth <= 4 else 8, length_unit=64, filter_unit=16)
+    product = Product(job, chunk=4 if job.depth <= 4 else 8, length_unit=128, filter_unit=16)
     tile, wanted = choose_tile(product)
     split_length, splits = product.split(tile.step, wanted)
     down, across = product.tiles(tile.rows, tile.filters)
-    arrivals = job.step.constant("arrivals", (down * across if splits > 1 else 1,), lambda _: None, np.int32)
+    arrivals = (
+        job.step.constant("arrivals", (down * across,), lambda _: None, np.int32).storage
+        if splits > 1
+        else None
+    )
     job.step.launch(
         "conv_nvidia",
         product.grid(tile.rows, tile.filters, tile.items, splits),
         *product.arguments(tile.filters, split_length),
         *product.constants("tensor cores", _arrange),
         product.partials(tile.rows, tile.filters, splits),
-        arrivals.storage,
+        arrivals,
         program=Program.of(
             "conv_nvidia.cl",
             {**tile._asdict(), "chunk": product.chunk, "ragged": job.depth % product.chunk > 0},

@@ -10,7 +10,7 @@ from detect.arrays import Array
 from detect.engine.convolution.job import ConvJob
 from detect.engine.step import Argument, Grid
 from detect.engine.structs import pack
-from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
+from detect.engine.tensor import CHANNELS_LAST, Storage
 from detect.errors import ModelError
 from detect.graph.op import ceil_div, round_up
 
@@ -26,7 +26,8 @@ class Product:
         self.padded_depth = round_up(job.depth, chunk)
         # Taking all taps of a few channels in turn finds the inputs still in the first-level cache.
         self.slab = next((slab for slab in (64, 32) if job.depth % slab == 0), self.padded_depth)
-        self.length = round_up(self.padded_depth * job.taps, length_unit)
+        self.length = self.padded_depth * job.taps
+        self.padded_length = round_up(self.length, length_unit)
         self.padded_filters = round_up(job.filters, filter_unit)
         self.rows = job.pixels * (4 if job.op.pool else 1)
 
@@ -39,29 +40,27 @@ class Product:
 
     def split(self, step: int, wanted: int) -> tuple[int, int]:
         """The length of each split and their number, for at most `wanted` splits of whole steps."""
-        length = ceil_div(self.length // step, wanted) * step
+        length = ceil_div(self.length, step * wanted) * step
         return length, ceil_div(self.length, length)
 
     def arguments(self, filters: int, split_length: int) -> tuple[Argument, ...]:
         """CONV_ARGUMENTS and the Product struct."""
         job = self.job
-        job = replace(
-            job, x=self._aligned(job.x, self.chunk), residual=job.residual and self._aligned(job.residual, 4)
-        )
+        job = replace(job, x=job.step.channels_last(job.x, alignment=self.chunk))
         divisors = (*job.y.shape[:1:-1], self.slab * job.taps, self.slab, job.op.kernel[1])
         product = b"".join(map(_divisor, (*divisors, ceil_div(job.filters, filters)))) + pack(
-            *(job.filters, self.padded_filters, job.depth, self.length),
+            *(job.filters, self.padded_filters, job.depth, self.length, self.padded_length),
             *(
                 split_length,
                 ceil_div(self.length, split_length),
-                job.filters % 4 == 0 and job.y.is_aligned(4),
+                job.filters % 4 == 0 and job.y.transposed(CHANNELS_LAST).is_aligned(4),
             ),
         )
         return *job.arguments, product
 
-    def partials(self, rows: int, filters: int, splits: int) -> Storage:
+    def partials(self, rows: int, filters: int, splits: int) -> Storage | None:
         down, across = self.tiles(rows, filters)
-        return self.job.step.scratch(down * across * splits * rows * filters if splits > 1 else 1).storage
+        return self.job.step.scratch(down * across * splits * rows * filters).storage if splits > 1 else None
 
     def constants(self, name: str, arrange: Callable[[Array], Array]) -> tuple[Storage, Storage]:
         """Weights and biases. `arrange` orders the axes of weights given as (groups, padded filters, length)."""
@@ -69,8 +68,8 @@ class Product:
         dtype = np.float16 if job.step.resources.half else np.float32
 
         def fill(packed: Array) -> None:
-            matrix = np.zeros((groups, self.padded_filters, self.length), dtype)
-            used = matrix[:, : job.filters, : self.padded_depth * job.taps]
+            matrix = np.zeros((groups, self.padded_filters, self.padded_length), dtype)
+            used = matrix[:, : job.filters, : self.length]
             target = used.reshape(groups, job.filters, -1, job.taps, self.slab).swapaxes(3, 4)
             source = job.scaled_weights(slice(None)).reshape(
                 groups, job.filters, target.shape[2], -1, job.taps
@@ -85,14 +84,9 @@ class Product:
             arranged = arrange(matrix)
             packed[: matrix.size].reshape(arranged.shape)[...] = arranged
 
-        size = groups * self.padded_filters * self.length + _OVERHANG
+        size = groups * self.padded_filters * self.padded_length + _OVERHANG
         weights = job.step.constant((name, self.chunk), (size,), fill, dtype)
         return weights.storage, job.biases(groups, self.padded_filters)
-
-    def _aligned(self, x: Tensor, values: int) -> Tensor:
-        if x.is_aligned(values):
-            return x
-        return self.job.step.copy(x, Tensor.new(x.shape, CHANNELS_LAST, half=x.half, gap=-x.shape[1] % 8))
 
 
 def _divisor(divisor: int) -> bytes:

@@ -10,6 +10,8 @@ from detect.engine.tensor import Tensor
 from detect.graph.nms import Nms
 from detect.graph.op import ceil_div
 
+_CHUNK = 1024  # as in the kernel
+_MAX_ROUNDS = 256
 _GROUP = 256  # the most that every GPU grants to a kernel with this many registers
 
 
@@ -21,13 +23,12 @@ def nms(op: Nms, step: Step, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
         boxes = replace(boxes, shape=(*scores.shape, 4), strides=(*boxes.strides[:2], 0, boxes.strides[2]))
     listed = count if op.best_class_only else count * classes
     keys = step.scratch(batch, listed, 2).storage
-    counts = step.table("counts", [0] * batch, np.int32).storage
+    progress = step.constant("progress", (batch, 6), lambda _: None, np.int32).storage
     is_wanted = np.ones(classes) if op.classes is None else np.isin(np.arange(classes), op.classes)
     wanted = step.table("wanted", is_wanted, np.int32).storage
     confidence = float(op.confidence)
-    step.launch(
-        "nms_collect", step.grid(batch * count), keys, counts, scores, wanted, confidence, op.best_class_only
-    )
+    grid = step.vector_grid(batch * count, 1 if op.best_class_only else classes)
+    step.launch("nms_collect", grid, keys, progress, scores, wanted, confidence, op.best_class_only)
 
     width = step.traits.width
     kept = step.scratch(batch, ceil_div(y.shape[1], width), 5, width).storage
@@ -36,6 +37,12 @@ def nms(op: Nms, step: Step, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
     settings = pack(
         *map(float, (op.iou, op.eta, op.diou_beta or 0, op.inclusive)), op.box_format == "cxcywh", top_k
     )
+    shared = y, boxes, keys, progress, listed, kept, settings
     group = step.group_size(_GROUP)
     grid = Grid((batch * group,), (group,))
-    step.launch("nms_suppress", grid, y, boxes, scores, keys, counts, listed, kept, states, settings)
+    # Culling would hide candidates from the counts and thresholds that go by class.
+    if y.shape[1] > 2 * _CHUNK and top_k == listed and op.eta == 1 and op.iou < 1:
+        for _ in range(min(listed // _CHUNK, _MAX_ROUNDS)):
+            step.launch("nms_suppress", grid, *shared, states, False)
+            step.launch("nms_cull", step.grid(batch * listed), *shared)
+    step.launch("nms_suppress", grid, *shared, states, True)

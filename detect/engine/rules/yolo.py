@@ -13,5 +13,5 @@ def region(op: Region, step: Step, y: Tensor, *inputs: Tensor) -> None:
     anchors = step.table(space, np.divide(op.anchors, space[::-1])).storage
     squash = ("softmax", "sigmoid", "none").index(op.squash)
     settings = float(op.scale_xy), float(op.threshold), float(op.min_objectness)
-    grid = step.vector_grid(y.shape[0] * y.shape[1], min(y.shape[2] - 5, 16))
+    grid = step.vector_grid(y.shape[0] * y.shape[1], y.shape[2] - 5)
     step.launch("region", grid, y, step.channels_last(inputs[0]), anchors, len(op.anchors), squash, *settings)
