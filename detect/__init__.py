@@ -8,11 +8,23 @@ if TYPE_CHECKING:
     from detect.detections import Detections
     from detect.detector import Detector
     from detect.errors import DetectError
+    from detect.outputs.draw import draw
+    from detect.outputs.result import Result
+    from detect.pipeline.detecting import stream
+    from detect.pipeline.job import Job
 
 __version__ = "0.1.0"
-__all__ = ["DetectError", "Detections", "Detector", "ops"]
+__all__ = ["DetectError", "Detections", "Detector", "Job", "Result", "draw", "ops", "stream"]
 
-_HOMES = {"DetectError": "errors", "Detections": "detections", "Detector": "detector"}
+_HOMES = {
+    "DetectError": "errors",
+    "Detections": "detections",
+    "Detector": "detector",
+    "Job": "pipeline.job",
+    "Result": "outputs.result",
+    "draw": "outputs.draw",
+    "stream": "pipeline.detecting",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,7 +1,10 @@
 """Finds the command that was asked for, and turns errors into messages and exit statuses."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import typer
@@ -20,7 +23,7 @@ COMMANDS = {
 }
 """Each is the function `command` of the module with its name, which is imported only when it runs."""
 
-COULD_NOT_START = 2
+INPUT_FAILED, COULD_NOT_START, INTERRUPTED = 1, 2, 130
 
 
 class _Main(TyperCommand):
@@ -48,6 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     root = _build(
         "run", cls=_Main, no_args_is_help=True, epilog=f"Other commands, each with --help:{listing}"
     )
+    warnings.filterwarnings("ignore", module="PIL")  # about metadata that is not used
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         root.main(arguments, prog_name="detect")
     except (DetectError, OSError) as error:

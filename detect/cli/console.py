@@ -10,13 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from detect.outputs.text import printable as printable
+
 stdout = Console(highlight=False, markup=False, emoji=False)
 stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
-
-
-def printable(text: object) -> str:
-    """The text with control codes spelled out, so that a file's name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def print_json(value: Any) -> None:

@@ -23,6 +23,7 @@ from detect.errors import InputError
 
 if TYPE_CHECKING:
     from detect.detector import Detector
+    from detect.models.model import Model
 
 DEFAULT_MODEL = "builtin-yolo"
 MODEL, FILTER, DEVICE, OUTPUT = "Model", "What to keep", "Device and speed", "Output"
@@ -45,6 +46,10 @@ ModelName = Annotated[
 ]
 Conf = Annotated[float, option(FILTER, "Keep boxes above this confidence.", metavar="0..1")]
 Json = Annotated[bool, option(OUTPUT, "Print JSON in place of tables.", "--json")]
+Output = Annotated[
+    str | None, option(OUTPUT, "Where files go. Default: ./detections", "--output", "-o", metavar="DIR")
+]
+NoSave = Annotated[bool, option(OUTPUT, "Write no annotated photos or videos.", "--no-save")]
 ShowTiming = Annotated[bool, option(DEVICE, "Print the time per op and per stage.", "--timing")]
 
 
@@ -96,6 +101,16 @@ class DetectorFlags:
             "scale": None if self.scale is None else _parse_triple(self.scale, "--scale"),
             "classes": classes or None,
         }
+
+    def load(self, model: str, on_progress: Callable[[str, int, int], None]) -> "Model":
+        """The model with whatever weights are at hand, which may be none."""
+        from detect.models.load import load_model
+        from detect.models.model import ModelOptions
+
+        keywords = self.keywords()
+        keywords["size"] = keywords["imgsz"]
+        options = ModelOptions(**{field.name: keywords[field.name] for field in fields(ModelOptions)})
+        return load_model(model, options, weights="if_present", on_progress=on_progress)
 
     def detector(self, model: Any, **settings: Any) -> "Detector":
         keywords = self.keywords() | settings

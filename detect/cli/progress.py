@@ -21,7 +21,8 @@ class Bars:
     def __init__(self) -> None:
         self._tasks: dict[str, TaskID] = {}
         self._announced: set[str] = set()
-        self._updated = 0.0
+        self._updated: dict[str, float] = {}
+        self._on_terminal = stderr.is_terminal
 
     def __enter__(self) -> "Bars":
         return self
@@ -33,7 +34,7 @@ class Bars:
     def __call__(self, what: str, done: int, total: int | None, unit: str = "") -> None:
         if total and done >= total:
             self._remove(what)
-        elif not stderr.is_terminal:
+        elif not self._on_terminal:
             if not unit and what not in self._announced:  # a log gets one line for each wait
                 self._announced.add(what)
                 print_note(f"{what}...")
@@ -42,8 +43,8 @@ class Bars:
                 printable(what), total=total or None, completed=done, count=""
             )
             self._progress.start()
-        elif not unit or monotonic() - self._updated > REDRAW_SECONDS:
-            self._updated = monotonic()
+        elif not unit or monotonic() - self._updated.get(what, 0) > REDRAW_SECONDS:
+            self._updated[what] = monotonic()
             task = next(task for task in self._progress.tasks if task.id == self._tasks[what])
             count = f"{done:,}/{total:,}" if total else f"{done:,}"
             count = f"{count}  {task.speed or 0:,.1f} {unit}/s" if unit else ""

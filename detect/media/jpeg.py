@@ -8,29 +8,33 @@ from detect.errors import InputError
 
 QUALITY = 90
 MAX_SIDE = 65_500
-_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_END_MARKER = b"\xff\xd9"
+_PADDING = bytes(64)
 _PROFILE_CHUNK = 65_000
 
 
-def decode(data: bytes) -> Pixels:
-    """Upright BGR pixels; a picture that is not all there is refused."""
-    pixels = _decode(data)
-    end = data.rfind(_END_OF_IMAGE)
-    # An interrupted download may be padded with zeros, which decode as picture.
-    if pixels is None or (data.endswith(bytes(64)) and end < data.rfind(_START_OF_SCAN)):
+def decode(data: bytes, scan_start: int, progressive: bool) -> Pixels:
+    """Upright BGR pixels. A picture that is not all there is refused."""
+    # An interrupted download may be padded with zeros, which would decode as picture.
+    padded = data.endswith(_PADDING) and data.find(_END_MARKER, scan_start) < 0
+    pixels = None if padded else _decode(data)
+    if pixels is None or (not progressive and _was_filled_with_grey(pixels, data)):
         raise InputError("the JPEG is cut short or damaged")
-    # Data that stops early at an end marker is filled with grey. Real grey does not depend on what follows.
-    if [128] * 3 in pixels[:: max(len(pixels) - 1, 1), :: max(pixels.shape[1] - 1, 1)].reshape(
-        -1, 3
-    ).tolist():
-        unmarked = _decode(data[:end] + bytes(64))
-        if unmarked is None or not np.array_equal(unmarked, pixels):
-            raise InputError("the JPEG is cut short or damaged")
     return pixels
 
 
 def _decode(data: bytes) -> Pixels | None:
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)  # type: ignore[return-value]
+
+
+def _was_filled_with_grey(pixels: Pixels, data: bytes) -> bool:
+    """libjpeg invents grey after an early end marker. Grey that is in the file survives losing the marker."""
+    height, width, _ = pixels.shape
+    corners = pixels[:: max(height - 1, 1), :: max(width - 1, 1)].tolist()
+    if not any([128, 128, 128] in row for row in corners):
+        return False
+    unmarked = _decode(data[: data.rfind(_END_MARKER)] + _PADDING)
+    return unmarked is None or not np.array_equal(unmarked, pixels)
 
 
 def encode(pixels: Pixels, profile: bytes | None = None) -> bytes:

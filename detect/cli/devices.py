@@ -1,0 +1,31 @@
+"""`detect devices`"""
+
+from detect.cli.console import print_json, print_note, stdout, table
+from detect.cli.options import Json
+
+_FACTS = ("index", "name", "platform", "kind", "version", "compute_units", "memory", "default")
+
+
+def command(as_json: Json = False) -> None:
+    """List the OpenCL devices, and say how to reach any that are hidden. Choose one with --device."""
+    from detect.engine.devices import choose_device, list_devices, setup_hints
+
+    devices = list_devices() or [choose_device()]  # which then says what to install
+    if as_json:
+        print_json([{fact: getattr(device, fact) for fact in _FACTS} for device in devices])
+    else:
+        rows = [
+            (
+                f"{'* ' * d.default}{d.index}",
+                d.name,
+                d.kind,
+                d.compute_units,
+                f"{d.memory / 2**30:.1f}",
+                f"{d.platform} {d.version}",
+            )
+            for d in devices
+        ]
+        stdout.print(table((">#", "Device", "Kind", ">Units", ">GiB", "Driver"), rows))
+        print_note("* is the default. --device takes a number, gpu, cpu, or part of a name.", "dim")
+    for hint in setup_hints():
+        print_note(hint, "yellow")

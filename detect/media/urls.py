@@ -1,0 +1,21 @@
+"""Addresses of streams, which often hold a password."""
+
+import re
+
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(
+    r"((?:pass|pwd?|token|key|secret|auth|sig|credential)[\w-]*=)[^&]*", re.IGNORECASE
+)
+
+
+def is_url(text: str) -> bool:
+    return _SCHEME.match(text) is not None
+
+
+def without_secrets(url: str) -> str:
+    """The address as it may be shown or stored. A password may itself hold `@`, `/` or `#`."""
+    scheme, separator, rest = url.partition("://")
+    if not separator:
+        return url.rpartition("@")[2]
+    masked = _SECRET_PARAMETER.sub(r"\1***", rest) if re.match(r"[^@]*/[^@]*\?", rest) else rest
+    return scheme + separator + _SECRET_PARAMETER.sub(r"\1***", masked.rpartition("@")[2])

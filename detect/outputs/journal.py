@@ -1,0 +1,96 @@
+"""The record of a run, from which `--resume` knows what is finished and what was found there.
+
+JSON lines: the version and settings, then each source's results followed by `{"finished": key}`.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from detect.errors import InputError
+from detect.outputs.folder import Folder
+from detect.outputs.result import Result
+
+NAME = ".detect-run.jsonl"
+VERSION = 1
+_FINISHED = b'{"finished":'
+
+
+class Journal:
+    def __init__(self, folder: Folder, settings: dict[str, Any], resume: bool) -> None:
+        self._folder = folder
+        self._path = Path(folder / NAME)
+        self._header = json.dumps({"version": VERSION, "settings": settings}).encode() + b"\n"
+        self._starts: dict[str, int] = {}
+        self._length = 0
+        self._file: BinaryIO | None = None
+        if resume and self._path.exists():
+            self._read()
+
+    def _read(self) -> None:
+        with self._path.open("rb") as file:
+            self._check(file.readline())
+            self._length = file.tell()
+            for line in file:
+                if line.startswith(_FINISHED) and line.endswith(b"\n"):
+                    self._starts[self._parse(line)["finished"]] = self._length
+                    self._length = file.tell()
+
+    def _parse(self, line: bytes) -> dict[str, Any]:
+        try:
+            return dict(json.loads(line))
+        except (ValueError, TypeError):
+            raise InputError(f"cannot resume: {self._path} is damaged. Run again without --resume") from None
+
+    def _check(self, header: bytes) -> None:
+        stored = self._parse(header)
+        if stored.get("version") != VERSION:
+            raise InputError(f"cannot resume: {self._path} is from a later release of detect")
+        then, now = stored["settings"], json.loads(self._header)["settings"]
+        changes = [
+            f"{key} was {then.get(key)}, now {value}"
+            if len(f"{then.get(key)}{value}") < 80
+            else f"{key} differs"
+            for key, value in now.items()
+            if then.get(key) != value
+        ]
+        if changes:
+            raise InputError(
+                f"cannot resume with other settings: {'; '.join(changes)}. "
+                "Use the earlier ones, or leave out --resume to start again"
+            )
+
+    def __enter__(self) -> "Journal":
+        if self._length:
+            self._file = self._path.open("ab")
+            self._file.truncate(self._length)  # drops what a kill left unfinished
+        else:
+            self._folder.write(NAME, self._header)
+            self._file = self._path.open("ab")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        assert self._file
+        self._file.raw.close()  # type: ignore[attr-defined]  # unflushed lines belong to no finished source
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._starts
+
+    def add(self, result: Result) -> None:
+        assert self._file
+        self._file.write(json.dumps(result.as_json()).encode() + b"\n")
+
+    def finish(self, key: str | None) -> None:
+        """Closes a source's lines. With no key it failed, and a resumed run tries it again."""
+        assert self._file
+        self._file.write(_FINISHED + json.dumps(key).encode() + b"}\n")
+        self._file.flush()
+
+    def replay(self, key: str, source: str, classes: Sequence[str]) -> Iterator[Result]:
+        with self._path.open("rb") as file:
+            file.seek(self._starts[key])
+            for line in file:
+                if line.startswith(_FINISHED):
+                    return
+                yield Result.from_json(self._parse(line) | {"source": source}, classes)

@@ -1,0 +1,146 @@
+"""Annotated video: H.264 in MP4, with each frame at its own time and the sound kept."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from detect.arrays import Pixels
+from detect.media.frames import Frame
+from detect.media.video import Clip
+
+ENCODER_OPTIONS = {"preset": "superfast", "crf": "23", "bf": "0"}
+_BROWSER_SOUND = {"aac", "mp3"}
+_MATRICES = {1: Colorspace.ITU709, 5: Colorspace.ITU601, 6: Colorspace.ITU601}
+"""By FFmpeg's number for the colour space."""
+_UNSPECIFIED = 2
+
+
+class Recording:
+    def __init__(self, path: str, clip: Clip, width: int, height: int) -> None:
+        self.path = path
+        self.clip = clip
+        self._size = width, height
+        self._container: Any = av.open(path, "w", "mp4", container_options={"movflags": "+faststart"})
+        self._converter = VideoReformatter()
+        self._held: Any = None
+        self._last = -1
+        source = clip.video.codec_context
+        video = self._video = self._container.add_stream("libx264", clip.rate, dict(ENCODER_OPTIONS))
+        video.width, video.height = width + width % 2, height + height % 2  # 4:2:0 needs even sides
+        video.pix_fmt = "yuv420p"
+        video.thread_type = "FRAME"
+        # The source's own clock keeps times exact, unless it is too coarse to part two frames or too fine for MP4.
+        is_usable = Fraction(1, 1_000_000) <= clip.video.time_base <= 1 / clip.rate
+        self._tick: Fraction = clip.video.time_base if is_usable else Fraction(1, 90_000)
+        video.time_base = video.codec_context.time_base = self._tick
+        if aspect := clip.video.sample_aspect_ratio:
+            video.codec_context.sample_aspect_ratio = 1 / aspect if clip.is_sideways else aspect
+        # Going back through the source's own matrix keeps its colours in players that guess or ignore it.
+        space = 1 if source.colorspace not in _MATRICES and source.colorspace > 6 else source.colorspace
+        self._matrix = _MATRICES.get(space, Colorspace.ITU601)
+        video.codec_context.colorspace = space if space in _MATRICES else _UNSPECIFIED
+        video.codec_context.color_range = ColorRange.MPEG
+        video.codec_context.color_primaries = source.color_primaries
+        video.codec_context.color_trc = source.color_trc
+        self._tracks = {track.index: _Sound(self._container, track, clip.start) for track in clip.audio}
+
+    def add(self, frame: Frame) -> None:
+        assert frame.time is not None
+        pixels = np.ascontiguousarray(self._fit(frame.pixels))
+        image = self._converter.reformat(
+            av.VideoFrame.from_numpy_buffer(pixels, "bgr24"),
+            format="yuv420p",
+            dst_colorspace=self._matrix,
+            dst_color_range=ColorRange.MPEG,
+        )
+        image.pts = self._last = max(round(frame.time / self._tick), self._last + 1)
+        image.time_base = self._tick
+        self._mux(self._video.encode(image))
+        self.add_sound(frame.sound)
+
+    def _fit(self, pixels: Pixels) -> Any:
+        """Frames of another size are scaled into the first one's, keeping their shape."""
+        fitted: Any = pixels
+        height, width = pixels.shape[:2]
+        if (width, height) != self._size:
+            zoom = min(self._size[0] / width, self._size[1] / height)
+            fitted = cv2.resize(pixels, (max(int(width * zoom), 1), max(int(height * zoom), 1)))
+        down, across = self._video.height - fitted.shape[0], self._video.width - fitted.shape[1]
+        if not down and not across:
+            return fitted
+        margin = cv2.BORDER_REPLICATE if max(down, across) == 1 else cv2.BORDER_CONSTANT
+        return cv2.copyMakeBorder(
+            fitted, down // 2, down - down // 2, across // 2, across - across // 2, margin
+        )
+
+    def _mux(self, packets: Iterable[Any]) -> None:
+        """A packet is held until the next one tells how long it shows."""
+        for packet in packets:
+            self._release(packet.pts)
+            self._held = packet
+
+    def _release(self, until: int) -> None:
+        if self._held is not None:
+            self._held.duration = max(until - self._held.pts, 1)
+            self._container.mux(self._held)
+
+    def add_sound(self, packets: Iterable[Any]) -> None:
+        for packet in packets:
+            self._tracks[packet.stream.index].add(packet)
+
+    def finish(self, whole: bool) -> None:
+        self._mux(self._video.encode(None))
+        one_more = self._last + round(1 / self.clip.rate / self._tick)
+        self._release(round(self.clip.end / self._tick) if whole else one_more)
+        for track in self._tracks.values():
+            track.flush()
+        self._container.close()
+
+    def abandon(self) -> None:
+        with suppress(av.FFmpegError, OSError):
+            self._container.close()
+
+
+class _Sound:
+    """One track: copied if browsers play it, else turned into AAC."""
+
+    def __init__(self, container: Any, source: Any, start: Fraction) -> None:
+        self._container = container
+        self._decoder = source.codec_context
+        self._shift = round(start / source.time_base)
+        self._due: int | None = None
+        self._previous: int | None = None
+        self._is_copy = source.codec_context.codec.canonical_name in _BROWSER_SOUND and source.rate >= 16_000
+        if self._is_copy:
+            self._track = container.add_stream_from_template(source, opaque=True)
+        else:
+            rate = source.rate if source.rate in (44_100, 48_000) else 48_000
+            self._track = container.add_stream(
+                "aac", rate, layout="mono" if source.channels == 1 else "stereo"
+            )
+
+    def add(self, packet: Any) -> None:
+        stated = None if packet.pts is None else packet.pts - self._shift
+        rises = stated is not None and (self._previous is None or stated > self._previous)
+        packet.pts = packet.dts = self._previous = stated if rises else self._due or 0
+        self._due = packet.pts + (packet.duration or 1)
+        if self._is_copy:
+            packet.stream = self._track
+            self._container.mux(packet)
+            return
+        try:
+            sounds = self._decoder.decode(packet)
+        except av.FFmpegError:  # a damaged packet is a moment of silence
+            return
+        for sound in sounds:
+            self._container.mux(self._track.encode(sound))
+
+    def flush(self) -> None:
+        if not self._is_copy:
+            self._container.mux(self._track.encode(None))

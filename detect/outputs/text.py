@@ -1,0 +1,16 @@
+"""Keeping users' text harmless."""
+
+import unicodedata
+
+_UNSAFE = {"Cc", "Cs", "Cn", "Zl", "Zp"}
+_REORDERING = {*map(chr, range(0x202A, 0x202F)), *map(chr, range(0x2066, 0x206A))}
+
+
+def printable(value: object) -> str:
+    """The text with control codes spelled out: they would drive a terminal, and XML forbids them."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in _UNSAFE or c in _REORDERING else c for c in text
+    )

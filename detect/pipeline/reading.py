@@ -1,0 +1,108 @@
+"""Sources become frames, in order, on other threads and ahead of need."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from threading import Event
+from typing import TYPE_CHECKING
+
+from detect.errors import InputError
+from detect.media.frames import End, Frame
+from detect.media.sources import Source
+from detect.pipeline.threads import Background, core_count, queue_length
+from detect.timing import Timing
+
+if TYPE_CHECKING:
+    from detect.media.video import Clip
+
+
+@dataclass(frozen=True)
+class Reading:
+    stride: int = 1
+    keep_sound: bool = False
+    stop: Event = field(default_factory=Event)
+    timing: Timing = field(default_factory=Timing)
+
+    def __post_init__(self) -> None:
+        if self.stride < 1:
+            raise InputError(f"The stride must be 1 or more, not {self.stride}.")
+
+
+class Reader:
+    """Starts on the first photos at once, so that they are read while a model loads."""
+
+    def __init__(self, sources: Iterable[Source], reading: Reading) -> None:
+        self._sources = iter(sources)
+        self._reading = reading
+        self._pool = ThreadPoolExecutor(core_count(), "detect-read")
+        self._ahead: deque[Source | Future[Frame | End]] = deque()
+        self._fill(1)
+
+    def __iter__(self) -> Generator[Frame | End, None, None]:
+        most = 4 * core_count()
+        try:
+            while self._ahead and not self._reading.stop.is_set():
+                first = self._ahead.popleft()
+                if isinstance(first, Source):
+                    yield from self._read_clip(first)
+                    self._fill(1)
+                else:
+                    item = first.result()
+                    self._fill(queue_length(item.pixels.nbytes, most) if isinstance(item, Frame) else 1)
+                    yield item
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _fill(self, length: int) -> None:
+        while len(self._ahead) < length and (source := next(self._sources, None)):
+            self._ahead.append(
+                self._pool.submit(self._read_photo, source) if source.kind == "photo" else source
+            )
+
+    def _read_photo(self, source: Source) -> Frame | End:
+        if source.error:
+            return End(source, source.error)
+        from detect.media.photos import PhotoError, read_photo
+
+        try:
+            with self._reading.timing.stage("read"):
+                photo = read_photo(source.location)
+        except PhotoError as error:
+            return End(source, error.cause)
+        return Frame(source, photo.pixels, photo.profile)
+
+    def _read_clip(self, source: Source) -> Iterator[Frame | End]:
+        from detect.media.video import Clip
+
+        reading = self._reading
+        try:
+            clip = Clip(source, reading.keep_sound)
+        except InputError as error:
+            yield End(source, str(error))
+            return
+        if clip.is_live:  # only the newest picture is kept, and only the one taken is converted
+            wanted = (picture for picture in clip.pictures() if picture.number % reading.stride == 0)
+            newest = Background(wanted, 1, drop=True)
+            frames, close = map(clip.frame, newest.until(reading.stop)), newest.close
+        else:
+            ahead = Background(self._frames(clip), queue_length(3 * clip.video.width * clip.video.height, 16))
+            frames, close = ahead.until(reading.stop), ahead.close  # type: ignore[assignment]
+        try:
+            yield from frames
+        finally:
+            is_idle = close()
+        yield clip.ending(reading.stop.is_set(), is_idle)
+
+    def _frames(self, clip: "Clip") -> Generator[Frame, None, None]:
+        wanted = (picture for picture in clip.pictures() if picture.number % self._reading.stride == 0)
+        while True:
+            with self._reading.timing.stage("read"):
+                picture = next(wanted, None)
+                if picture is None:
+                    return
+                frame = clip.frame(picture)
+            yield frame
