@@ -1,19 +1,21 @@
 """Measures a row: every contender in its own process, results checked first, then timed in turns."""
 
 import pickle
+import select
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from bench.worker import Work
+from bench.work import Work
 
 OURS = "detect"
+PATIENCE_SECONDS = 60
 ROOT = Path(__file__).parent.parent
 
 
@@ -35,7 +37,6 @@ class Trial:
     """Says how a peer's result differs from ours, if it does."""
     flops: int = 0
     bytes: int = 0
-    warm_calls: int = 1
     once: bool = False
     """Time a single call."""
 
@@ -48,6 +49,10 @@ class Row:
     """Given a scratch folder."""
     target: float | None = None
     """The least that the fastest peer's time over ours should be."""
+    against: Mapping[str, float] = field(default_factory=dict)
+    """The same, for peers by name."""
+    mean_target: float | None = None
+    """For the geometric mean of the ratios of the rows that have one."""
     most_ms: float | None = None
     most_bytes: float | None = None
     quick: bool = False
@@ -87,6 +92,8 @@ class Worker:
 
     def receive(self) -> Any:
         assert self._process.stdout
+        if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0]:
+            self._process.kill()
         try:
             value, problem = pickle.load(self._process.stdout)
         except EOFError:
@@ -122,9 +129,9 @@ class Harness:
                 self._run(row.trial(Path(scratch)), result)
             except Exception as error:  # the other rows still count
                 result.problems[OURS] = f"{type(error).__name__}: {error}"
-            finally:
-                if not self.keep_workers:
-                    self.close()
+                self.close()
+        if not self.keep_workers:
+            self.close()
         return result
 
     def worker(self, name: str, python: str = sys.executable) -> Worker:
@@ -157,18 +164,15 @@ class Harness:
                 outputs[one.name] = worker.receive()
                 if one.module and one.name not in self.versions:
                     self.versions[one.name] = worker.call("version", one.module)
-                if one.name != OURS and OURS in outputs:
-                    if difference := trial.difference(outputs[OURS], outputs[one.name]):
-                        raise Failed(f"its results differ: {difference}")
+                is_comparable = one.name != OURS and OURS in outputs
+                if is_comparable and (difference := trial.difference(outputs[OURS], outputs[one.name])):
+                    raise Failed(f"its results differ: {difference}")
         if OURS not in running:
             return
-        with attempt(OURS) as worker:
-            if trial.warm_calls:
-                worker.call("time", 0, trial.warm_calls)
         for _ in range(1 if trial.once else self.rounds):
             for name in list(running):
                 with attempt(name) as worker:
-                    ms = worker.call("time", 0 if trial.once else self.turn_seconds, 1)
+                    ms = worker.call("time", 0 if trial.once else self.turn_seconds)
                     result.ms[name] = min(ms, result.ms.get(name, ms))
         if OURS in running and not self.keep_workers:
             result.peak_bytes = running[OURS].call("peak_bytes")

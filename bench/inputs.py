@@ -1,12 +1,16 @@
 """The models and photos that rows work on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from bench.harness import Contender
+from bench.peers.runtimes import Runtime
+from bench.work import Work, refuse
 from detect.arrays import Pixels
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
@@ -38,7 +42,15 @@ class Inputs:
     photo: Path
     peers: str
     """The Python that has the peers."""
-    device: str | None
+    device: str
+
+    def peer(self, runtime: Runtime, export: Callable[[], Callable[[], Work]]) -> Contender:
+        """`export` writes the runtime's files, and returns the set-up that opens them."""
+        try:
+            setup = export()
+        except NotImplementedError as error:
+            setup = partial(refuse, str(error))
+        return Contender(runtime.name, setup, runtime.module, self.peers)
 
     def file(self, model: str) -> Path:
         for folder in self.folders:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.worker import Work
+from bench.work import Work
 
 CHAINS = 12
 """Independent sums: enough to hide a multiply-add's latency, and few enough to stay in registers."""

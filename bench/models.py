@@ -1,6 +1,6 @@
 """Rows that take a model from uint8 arrays to boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,16 +14,14 @@ from bench.harness import OURS, Contender, Row, Trial
 from bench.inputs import BUILT_IN, Inputs
 from bench.peers import pipeline
 from bench.peers.export import exported, split
-from bench.peers.heads import ultralytics_head
-from bench.peers.runtimes import CPU_RUNTIMES, NetworkFile, Runtime
+from bench.peers.heads import Head, ultralytics_head
+from bench.peers.runtimes import CPU_RUNTIMES, OPENCV, NetworkFile, Runtime
+from bench.work import Work
 from detect.graph.graph import Graph
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
 from detect.models.thresholds import with_thresholds
-
-LIGHT = "Light networks"
-LIGHT_MEAN_TARGET = 1.1
 
 
 @dataclass(frozen=True)
@@ -62,24 +60,21 @@ class Task:
         options |= {"conf": self.conf, "device": self.inputs.device}
         setup = partial(ours.detect_with, self.model, self.job.photos, **options)
         flops = sum(n.op.flops(*(self.graph.shapes[name] for name in n.inputs)) for n in self.graph.nodes)
-        return Trial([Contender(OURS, setup, "detect"), *peers], boxes_differ, flops, warm_calls=3)
+        return Trial([Contender(OURS, setup, "detect"), *peers], boxes_differ, flops)
 
     def peer(self, runtime: Runtime) -> Contender:
+        return self.inputs.peer(runtime, partial(self._export, runtime))
+
+    def _export(self, runtime: Runtime) -> Callable[[], Work]:
         source = self.model.files[0]
         if source.suffix == runtime.suffix and self.case.size is None and self.case.batch == 1:
             files = [NetworkFile(source, ["images"], ["output0"])]
-            setup = partial(pipeline.detect_with, runtime, files, ultralytics_head, self.job)
-        else:
-            stages, head = self._split
-            try:
-                files = exported(stages, runtime, self.scratch)
-                setup = partial(pipeline.detect_with, runtime, files, head, self.job)
-            except NotImplementedError as error:
-                setup = partial(pipeline.refuse, str(error))
-        return Contender(runtime.name, setup, runtime.module, self.inputs.peers)
+            return partial(pipeline.detect_with, runtime, files, ultralytics_head, self.job)
+        stages, head = self._split
+        return partial(pipeline.detect_with, runtime, exported(stages, runtime, self.scratch), head, self.job)
 
     @cached_property
-    def _split(self) -> tuple[list[Graph], pipeline.Head]:
+    def _split(self) -> tuple[list[Graph], Head]:
         return split(self.graph, self.info)
 
 
@@ -100,10 +95,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     for name in ("ssd300", "faster-rcnn-zf", *BUILT_IN):
         yield heavy(Case(name), 1.5)
 
-    yield row(LIGHT, Case("yolo-fastest"), 0.9, quick=True)
-    yield row(LIGHT, Case("mobilenet-ssd"), 0.9, quick=True)
-    yield row(LIGHT, Case("yolov8n"), 1, quick=True)
-    yield row(LIGHT, Case("yolo11n"), 1)
+    light = partial(row, "Light networks")
+    yield light(Case("yolo-fastest"), 0.9, mean_target=1.1, quick=True)
+    yield light(Case("mobilenet-ssd"), 0.9, mean_target=1.1, against={OPENCV.name: 1.5}, quick=True)
+    yield light(Case("yolov8n"), 1, mean_target=1.1, quick=True)
+    yield light(Case("yolo11n"), 1)
 
     for case in (
         Case("yolov2", (224, 224)),
@@ -119,6 +115,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         Case("mobilenet-ssd", (360, 640)),
         Case("mobilenet-ssd", batch=8),
         Case("mobilenet-ssd", crowded=True),
+        Case("yolov8n", (384, 640)),
         Case("yolov8n", crowded=True),
         Case("builtin-yolo", (736, 1280)),
         Case("builtin-yolo", batch=8),

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bench.worker import Work
+from bench.work import Checked, Work
+from detect import Detector, ops
 from detect.arrays import Array, Pixels
+from detect.engine.devices import choose_device
 from detect.models.model import Model
 
 
 def detect_with(model: Model, photos: Sequence[Pixels], **options: Any) -> Work:
-    from detect import Detector
-
     detector = Detector(model, batch=len(photos), **options)
 
     def work() -> list[Array]:
@@ -20,3 +20,28 @@ def detect_with(model: Model, photos: Sequence[Pixels], **options: Any) -> Work:
         return [np.column_stack([found.xyxy, found.confidence, found.class_id]) for found in results]
 
     return work
+
+
+def run_op(
+    name: str, arrays: Sequence[Array], arguments: Sequence[Any], device: str, on_device: bool
+) -> Work:
+    function = getattr(ops, name)
+    if not on_device:
+        return lambda: function(*arrays, *arguments, device=device)
+    handle = choose_device(device).handle
+
+    import pyopencl.array
+    import pyopencl.tools
+
+    from detect.engine.device import open_device
+
+    queue = open_device(handle).queue()
+    pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))  # PyTorch pools its memory too
+    operands = [pyopencl.array.to_device(queue, array, pool) for array in arrays]
+
+    def work() -> Any:
+        result = function(*operands, *arguments)
+        queue.finish()
+        return result
+
+    return Checked(work, lambda: work().get())

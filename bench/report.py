@@ -16,17 +16,16 @@ VERSION = 1
 def record(row: Row, result: Result) -> Record:
     peers = {name: ms for name, ms in result.ms.items() if name != OURS}
     fastest = min(peers, key=peers.__getitem__, default=None)
-    ratio = peers[fastest] / result.ms[OURS] if fastest and OURS in result.ms else None
-    goals = []
+    ratios = {name: ms / result.ms[OURS] for name, ms in peers.items() if OURS in result.ms}
+    ratio = min(ratios.values(), default=None)
+    goals = [(f"{target:.2g}× {name}", ratios.get(name, 0) >= target) for name, target in row.against.items()]
     if row.target:
-        goals.append(
-            (f"{row.target:.2g}×" if row.target < 1 else f"{row.target:g}×", (ratio or 0) >= row.target)
-        )
+        goals.insert(0, (f"{row.target:.2g}×", (ratio or 0) >= row.target))
     if row.most_ms:
         goals.append((f"{row.most_ms / 1e3:g} s", 0 < result.ms.get(OURS, 0) <= row.most_ms))
     if row.most_bytes:
         goals.append((f"{row.most_bytes / 1e9:g} GB", 0 < result.peak_bytes <= row.most_bytes))
-    scored = {"fastest": fastest, "ratio": ratio, "targets": dict(goals)}
+    scored = {"fastest": fastest, "ratio": ratio, "targets": dict(goals), "mean_target": row.mean_target}
     return {"group": row.group, "name": row.name, **asdict(result), **scored}
 
 
@@ -78,11 +77,12 @@ def _cells(entry: Record, peers: Sequence[str], limits: Mapping[str, float]) -> 
 
 
 def _notes(entries: Sequence[Record]) -> Iterator[str]:
-    for group, members in groupby(entries, lambda entry: entry["group"]):
-        if ratios := [entry["ratio"] for entry in members if entry["ratio"]]:
-            yield f"- {group}: the ratios' geometric mean is {geometric_mean(ratios):.2f}."
+    if pooled := [entry for entry in entries if entry["mean_target"] and entry["ratio"]]:
+        mean, target = geometric_mean(entry["ratio"] for entry in pooled), pooled[0]["mean_target"]
+        names, goal = ", ".join(entry["name"] for entry in pooled), _goal(f"{target:g}×", mean >= target)
+        yield f"- The geometric mean over {names} is {mean:.2f}× (target: {goal})."
     if losses := [entry["name"] for entry in entries if entry["ratio"] and entry["ratio"] < 1]:
-        yield f"- A peer is faster at: {'; '.join(losses)}."
+        yield f"- detect is slower at: {'; '.join(losses)}."
 
 
 def _figure(ms: float) -> str:
@@ -94,4 +94,8 @@ def _ratio(entry: Record) -> str:
 
 
 def _targets(entry: Record) -> str:
-    return ", ".join(f"{goal} {'met' if met else 'missed'}" for goal, met in entry["targets"].items())
+    return ", ".join(_goal(*item) for item in entry["targets"].items())
+
+
+def _goal(goal: str, met: bool) -> str:
+    return f"{goal} {'met' if met else 'missed'}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-Work = Callable[[], Any]
+from bench.work import Checked, Work
 
 
 class Bench:
@@ -20,14 +20,15 @@ class Bench:
     work: Work
 
     def prepare(self, setup: Callable[[], Work]) -> Any:
-        self.work = setup()
-        return self.work()
+        work = setup()
+        self.work, result = work if isinstance(work, Checked) else (work, work)
+        return result()
 
-    def time(self, seconds: float, calls: int) -> float:
-        """The median milliseconds of at least so many calls, made for at least so long."""
+    def time(self, seconds: float) -> float:
+        """The median milliseconds of calls made for at least so long."""
         times: list[float] = []
         end = time.perf_counter() + seconds
-        while len(times) < calls or time.perf_counter() < end:
+        while not times or time.perf_counter() < end:
             start = time.perf_counter()
             self.work()
             times.append(time.perf_counter() - start)

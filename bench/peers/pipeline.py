@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.peers.heads import Head, RcnnHead, suppressed
 from bench.peers.runtimes import NetworkFile, Runtime
-from bench.worker import Work
+from bench.work import Work
 from detect.arrays import Array, Pixels
 from detect.graph.nms import Nms
 from detect.graph.preprocessing import Placement, Preprocessing
@@ -65,7 +65,3 @@ def detect_with(runtime: Runtime, stages: Sequence[NetworkFile], head: Head, job
         ]
 
     return work
-
-
-def refuse(reason: str) -> Work:
-    raise NotImplementedError(reason)

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +21,22 @@ class NetworkFile(NamedTuple):
     outputs: Sequence[str]
 
 
-def open_ncnn(file: NetworkFile) -> Run:
+def ncnn_network(path: Path) -> Any:
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = CORES
     for option in ("bf16_packed", "bf16_storage", "fp16_arithmetic", "fp16_packed", "fp16_storage"):
         setattr(net.opt, f"use_{option}", False)
-    if net.load_param(str(file.path)) or net.load_model(str(file.path.with_suffix(".bin"))):
+    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
         raise ValueError("ncnn cannot load the network")
+    return net
+
+
+def open_ncnn(file: NetworkFile) -> Run:
+    import ncnn
+
+    net = ncnn_network(file.path)
 
     def run_one(arrays: Sequence[Array]) -> list[Array]:
         extractor = net.create_extractor()
@@ -70,6 +78,7 @@ def open_openvino(file: NetworkFile) -> Run:
 
 
 def open_opencv(file: NetworkFile, opencl: bool = False) -> Run:
+    os.environ["OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES"] = "1"  # or it falls back to its CPU code
     import cv2
 
     cv2.setNumThreads(CORES)
@@ -102,4 +111,5 @@ NCNN = Runtime("ncnn", "ncnn", open_ncnn, ".param")
 ONNX_RUNTIME = Runtime("ONNX Runtime", "onnxruntime", open_onnxruntime)
 OPENVINO = Runtime("OpenVINO", "openvino", open_openvino)
 OPENCV = Runtime("OpenCV", "cv2", open_opencv)
+OPENCV_OPENCL = Runtime("OpenCV OpenCL", "cv2", partial(open_opencv, opencl=True))
 CPU_RUNTIMES = (NCNN, ONNX_RUNTIME, OPENVINO, OPENCV)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bench.peers.lowering import floor_pads
 from detect.arrays import Floats
+from detect.graph.algebra import Attention
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Binary, Softmax
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Reshape, Slice, Transpose
@@ -151,6 +152,12 @@ class _Writer:
                 _, channels, height, width = sources[0]
                 spread = self.reshape(inputs[0], (channels // stride**2, height * stride, width * stride))
                 return self.reshape(self.add("Reorg", spread, settings={0: stride, 1: 1}), shape[1:])
+            case Attention(areas=1):
+                queries, keys, values = (self.reshape(x, (op.heads, -1, shape[2] * shape[3])) for x in inputs)
+                queries = self.add("BinaryOp", queries, settings={0: 2, 1: 1, 2: float(op.scale)})
+                products = self.add("MatMul", self.add("Permute", queries, settings={0: 1}), keys)
+                weights = self.add("Softmax", products, settings={0: 2, 1: 1})
+                return self.reshape(self.add("MatMul", values, weights, settings={0: 1}), shape[1:])
             case Normalize(across_spatial=False):
                 self.store(op.scale)
                 return layer("Normalize", {0: 0, 4: 1, 1: 0, 2: float(op.eps), 3: op.scale.size})

@@ -13,6 +13,7 @@ from bench.peers.lowering import floor_pads, is_dense
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Binary, Softmax
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.nms import Nms
 from detect.graph.normalize import Lrn, Normalize
 from detect.graph.op import Shape
 from detect.graph.roi import RoiAlign, RoiPool
@@ -28,8 +29,11 @@ def write_onnx(graph: Graph, path: Path) -> None:
         writer.convert(node, [graph.shapes[name] for name in node.inputs], graph.shapes[node.name])
         writer.nodes[-1].output[0] = node.name
 
+    # An Nms gives the kept indices alone, however many they are.
+    shapes = graph.shapes | {node.name: (None, 1) for node in graph.nodes if isinstance(node.op, Nms)}
+
     def described(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-        return [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, graph.shapes[n]) for n in names]
+        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shapes[name]) for name in names]
 
     body = helper.make_graph(
         writer.nodes, path.stem, described(graph.read_inputs()), described(graph.outputs)
@@ -137,6 +141,10 @@ class _Writer:
                     sampling_ratio=max(op.sampling_ratio, 0),
                     coordinate_transformation_mode="half_pixel" if op.aligned else "output_half_pixel",
                 )
+            case Nms():
+                scores = add("Transpose", node.inputs[1], perm=(0, 2, 1))
+                kept = add("NonMaxSuppression", x, scores, (op.max_kept,), [op.iou])
+                return add("Cast", self.cut(kept, 1, 2, 3), to=onnx.TensorProto.FLOAT)
             case Region(squash="softmax", scale_xy=1):
                 return self.region(op, x, sources[0], shape)
         raise NotImplementedError(f"no ONNX form for this {op.kind}")

@@ -1,0 +1,61 @@
+"""The GPU benchmark: python -m bench.gpu."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from bench import ops
+from bench.command import main
+from bench.harness import Contender, Harness, Row, Trial
+from bench.inputs import BUILT_IN, Inputs
+from bench.models import Case, Task
+from bench.peers import ultralytics_pipeline
+from bench.peers.lowering import lowered
+from bench.peers.runtimes import OPENCV_OPENCL
+from bench.work import imported
+
+_TORCH = "bench.peers.torch_pipeline"
+
+
+def _against_pytorch(task: Task) -> Trial:
+    setup = partial(imported, _TORCH, "detect_with", lowered(task.graph), task.info, task.job)
+    return task.trial([Contender("PyTorch", setup, "torch", task.inputs.peers)], half=True)
+
+
+def _against_ultralytics(task: Task) -> Trial:
+    setup = partial(ultralytics_pipeline.detect_with, task.model.files[0], task.job, task.scratch)
+    return task.trial([Contender("Ultralytics", setup, "ultralytics", task.inputs.peers)], half=True)
+
+
+def _against_opencv(task: Task) -> Trial:
+    return task.trial([task.peer(OPENCV_OPENCL)])
+
+
+def _against_torchvision(make: Callable[[], ops.Call], inputs: Inputs, scratch: Path) -> Trial:
+    call = make()
+    setup = partial(imported, _TORCH, "run_op", call.op, call.arrays)
+    return call.trial([Contender("PyTorch", setup, "torch", inputs.peers)], inputs.device, on_device=True)
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    def model(case: Case, trial: Callable[[Task], Trial], target: float, precision: str = "half") -> Row:
+        name = f"{case.name} {precision}"
+        return Row("Host array to boxes", name, lambda scratch: trial(Task(case, inputs, scratch)), target)
+
+    def op(name: str, make: Callable[[], ops.Call]) -> Row:
+        return Row("Single ops, data on the device", name, partial(_against_torchvision, make, inputs), 2)
+
+    yield model(Case("yolov2", (416, 416)), _against_pytorch, 2)
+    yield model(Case("yolov2", (416, 416), batch=16), _against_pytorch, 1.3)
+    for name in BUILT_IN:
+        yield model(Case(name), _against_pytorch, 2)
+    for name in ("yolov8n", "yolo11n"):
+        yield model(Case(name), _against_ultralytics, 2)
+    yield model(Case("yolov2", (416, 416)), _against_opencv, 4, "float32")
+    for kind in ("roi_align", "roi_pool"):
+        yield op(f"{kind} 1000 on 256x200x272", partial(ops.roi, kind, ops.LARGE_MAP, 1000, 54))
+    yield op("nms 6000", partial(ops.nms, 6000))
+
+
+if __name__ == "__main__":
+    main("gpu", rows, Harness(rounds=3, turn_seconds=0.1, keep_workers=True))

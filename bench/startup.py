@@ -1,0 +1,61 @@
+"""Rows that time the command line on one photo, as a whole process."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from bench import processes
+from bench.checks import boxes_differ
+from bench.harness import OURS, ROOT, Contender, Row, Trial
+from bench.inputs import BUILT_IN, Inputs
+from bench.peers.runtimes import OPENCV
+from detect.models.load import load_model
+from tests.seeded_darknet import write_seeded_weights
+
+IMPORTS = "import cv2, pyopencl, typer, rich.table"
+
+
+def _weights(name: str, inputs: Inputs, scratch: Path) -> Path:
+    """A Darknet network that has none gets seeded ones."""
+    network = inputs.file(name)
+    for suffix in (".weights", ".caffemodel", ".onnx"):
+        if network.with_suffix(suffix).exists():
+            return network.with_suffix(suffix)
+    copy = Path(shutil.copy(network, scratch))
+    return Path(write_seeded_weights(copy, copy.with_suffix(".weights")))
+
+
+def _command(model: str | Path, inputs: Inputs) -> processes.Command:
+    return [sys.executable, "-m", "detect", inputs.photo, "-m", model, "--device", inputs.device]
+
+
+def _against_opencv(name: str, inputs: Inputs, scratch: Path) -> Trial:
+    weights = _weights(name, inputs, scratch)
+    settings = load_model(weights).preprocessing
+    script = [inputs.peers, ROOT / "bench/peers/opencv_script.py", inputs.photo, weights, inputs.file(name)]
+    script += map(str, (settings.size[0], settings.mean[0], settings.scale[0]))
+    ours = Contender(OURS, partial(processes.detect, _command(weights, inputs), scratch))
+    return Trial([ours, Contender(OPENCV.name, partial(processes.script, script, scratch))], boxes_differ)
+
+
+def _against_imports(name: str, inputs: Inputs, scratch: Path) -> Trial:
+    ours = Contender(OURS, partial(processes.detect, _command(name, inputs), scratch))
+    return Trial(
+        [ours, Contender("Imports", partial(processes.script, [sys.executable, "-c", IMPORTS], scratch))]
+    )
+
+
+def _first_run(name: str, inputs: Inputs, scratch: Path) -> Trial:
+    command = _command(name if name in BUILT_IN else _weights(name, inputs, scratch), inputs)
+    return Trial([Contender(OURS, partial(processes.first_run, command, scratch))], once=True)
+
+
+def rows(inputs: Inputs) -> Iterator[Row]:
+    group = "The command line on one photo"
+    for name, target in (("yolov2", 1), ("yolov3-tiny", 1 / 1.5), ("mobilenet-ssd", None)):
+        yield Row(group, f"command {name}", partial(_against_opencv, name, inputs), target)
+    yield Row(group, f"command {BUILT_IN[0]}", partial(_against_imports, BUILT_IN[0], inputs), 1 / 2.5)
+    for name in ("yolov2", "mobilenet-ssd", "yolo11n", "builtin-rcnn"):
+        yield Row(group, f"first run {name}", partial(_first_run, name, inputs), most_ms=10_000)
