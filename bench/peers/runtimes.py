@@ -82,8 +82,14 @@ def open_opencv(file: NetworkFile, opencl: bool = False) -> Run:
     import cv2
 
     cv2.setNumThreads(CORES)
-    # OpenCV 5's new engine has no OpenCL target.
-    engine = {"engine": cv2.dnn.ENGINE_CLASSIC} if opencl and hasattr(cv2.dnn, "ENGINE_CLASSIC") else {}
+    engine = {}
+    if opencl and not cv2.__version__.startswith("4."):
+        # The new engine would quietly run on the CPU.
+        if not hasattr(cv2.dnn, "ENGINE_CLASSIC"):
+            raise ValueError(
+                f"OpenCV {cv2.__version__} lacks the classic engine, which has the OpenCL target"
+            )
+        engine["engine"] = cv2.dnn.ENGINE_CLASSIC
     net = cv2.dnn.readNet(str(file.path), **engine)
     net.enableWinograd(True)
     if opencl:
