@@ -69,6 +69,7 @@ class Backbone(nn.Module):
             )
             layer.norm.load_state_dict({key: imagenet[f"{norm}.{key}"] for key in layer.norm.state_dict()})
             weight = imagenet[f"{conv}.weight"]
+            # Batch norm cancels the scale, but at their own far larger one these weights would barely learn.
             return weight * 1.25 / weight.flatten(1).norm(dim=1).mean()
 
         def factor(name: str):

@@ -3,7 +3,6 @@
 import argparse
 import copy
 import math
-import time
 from pathlib import Path
 
 import torch
@@ -17,6 +16,17 @@ from training.validate import validate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HALF = torch.bfloat16
+SETTINGS = {
+    "steps": (4292, "length of the run"),
+    "batch": (96, "scenes a step"),
+    "hold-out": (0, "photos to validate on, and not train on"),
+    "rate": (2e-3, "peak learning rate of the neck and heads"),
+    "backbone-rate": (6e-4, "peak learning rate of the backbone"),
+    "decay": (0.05, "weight decay"),
+    "mimic": (8.0, "weight of copying the teacher's features"),
+    "mosaic": (0.6, "share of scenes that tile four photos"),
+    "blend": (0.25, "share of scenes that overlay another"),
+}
 
 
 def train(photos: Photos, options: argparse.Namespace) -> Network:
@@ -42,9 +52,8 @@ def train(photos: Photos, options: argparse.Namespace) -> Network:
         fused=True,
     )
 
-    step, progress, started = 0, 0.0, None
-    while progress < 1:
-        step += 1
+    for step in range(1, options.steps + 1):
+        progress = step / options.steps
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * min(step / 100, 1) * (0.51 + 0.49 * math.cos(math.pi * progress))
         with torch.autocast(DEVICE, HALF):
@@ -71,11 +80,8 @@ def train(photos: Photos, options: argparse.Namespace) -> Network:
         losses.sum().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 10)
         optimiser.step()
-        torch._foreach_lerp_(averaged, current, min(1, 20 / step))
-
-        started = started or time.monotonic()  # the first step is mostly warming up
-        progress = (time.monotonic() - started) / options.seconds
-        if step % 250 == 1 or progress >= 1:
+        torch._foreach_lerp_(averaged, current, min(1, 20 / step))  # about the last twentieth of the run
+        if step % 250 == 1:
             print(f"step {step}, {progress:.0%}:", *(f"{loss:.2f}" for loss in losses.tolist()), flush=True)
     return average
 
@@ -84,16 +90,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for path in ("voc", "resnet", "detr", "checkpoint"):
         parser.add_argument(path, type=Path)
-    settings = {
-        "seconds": 360,
-        "batch": 96,
-        "hold-out": 0,
-        "rate": 2e-3,
-        "backbone-rate": 6e-4,
-        "decay": 0.05,
-    }
-    for name, default in (settings | {"mimic": 8.0, "mosaic": 0.6, "blend": 0.25}).items():
-        parser.add_argument(f"--{name}", type=type(default), default=default)
+    for name, (default, meaning) in SETTINGS.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default, help=f"{meaning} ({default})")
     options = parser.parse_args()
 
     torch.manual_seed(0)
