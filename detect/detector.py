@@ -26,7 +26,7 @@ from detect.timing import Timing
 
 if TYPE_CHECKING:
     from detect.engine.network import Network
-    from detect.engine.photos import Pending, PhotoRunner, Staged
+    from detect.engine.photos import Handover, Pending, PhotoRunner, Staged
 
 Order = Literal["bgr", "rgb"]
 PerChannel = float | Sequence[float]
@@ -112,7 +112,7 @@ class Detector:
             from detect.media.photos import read_photo
 
             image, order = read_photo(Path(image)).pixels, "bgr"
-        photo = self._stage(image, order, alone=True)
+        photo = self._stage(image, order, "alone")
         (rows,) = self._runner.collect(self._runner.submit([photo], 1))
         return self._detections(rows, photo.placement, photo.size)
 
@@ -129,9 +129,11 @@ class Detector:
                 for photo, rows in zip(pending.photos, self._runner.collect(pending), strict=True):
                     yield self._detections(rows, photo.placement, photo.size)
 
+        # An iterator may hand over the same array each time, as a camera loop does.
+        handover: Handover = "lent" if isinstance(images, list | tuple | np.ndarray) else "fleeting"
         photos: list[Staged] = []
         for image in images:
-            photos.append(self._stage(image, order, alone=False))
+            photos.append(self._stage(image, order, handover))
             if len(photos) >= self.batch_size:
                 running.extend(self._submit(photos))
                 photos = []
@@ -197,7 +199,7 @@ class Detector:
             yield pending
             photos = photos[len(part) :]
 
-    def _stage(self, image: Pixels, order: Order, *, alone: bool) -> "Staged":
+    def _stage(self, image: Pixels, order: Order, handover: "Handover") -> "Staged":
         if order not in ("bgr", "rgb"):
             raise InputError(f"The order of channels must be 'bgr' or 'rgb', not {order!r}.")
         if not isinstance(image, np.ndarray):
@@ -206,7 +208,7 @@ class Detector:
             raise InputError(
                 f"An image must be height × width × 3 of uint8, not {image.shape} of {image.dtype}."
             )
-        return self._runner.stage(image, order == "rgb", alone=alone)
+        return self._runner.stage(image, order == "rgb", handover)
 
     def _detections(self, rows: Array, placement: Placement, size: Pair) -> Detections:
         rows = rows[: np.count_nonzero(rows[:, 5] >= 0)]

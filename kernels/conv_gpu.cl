@@ -3,7 +3,6 @@
 // Build options: SPREAD × FILTER_LANES items in a work-group; BANDS and VECTORS per item; STEP terms at a time.
 // Weights are (groups, padded_length, padded_filters), in float16 if HALF.
 #define GROUP_SIZE (SPREAD * FILTER_LANES)
-#define OWNERS GROUP_SIZE
 #include "conv_tiles.h"
 
 #define TILE_ROWS (SPREAD * 4 * BANDS)

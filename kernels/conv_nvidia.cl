@@ -1,13 +1,12 @@
 // Convolution on NVIDIA's tensor cores: float16 in, float32 sums.
 //
-// Build options: ROW_WARPS × FILTER_WARPS × SUM_WARPS in a work-group, where the last share out each step's
-// terms; BANDS of 32 rows and VECTORS of 16 filters per warp; STEP terms (32 to 128) in each of STAGES; CHUNK
-// channels (4 or 8) per copy from x, where RAGGED says that a pixel's last chunk is short.
+// Build options: ROW_WARPS × FILTER_WARPS in a work-group; BANDS of 32 rows and VECTORS of 16 filters per warp;
+// STEP terms (32 or 64) in each of STAGES; CHUNK channels (4 or 8) per copy from x, where RAGGED says that a
+// pixel's last chunk is short.
 // Weights are (groups, padded_length / 32, padded_filters, 32), with each 16 filters in the order that leaves
 // a lane four neighbours.
 #define SPREAD 8
-#define OWNERS (32 * ROW_WARPS * FILTER_WARPS)
-#define GROUP_SIZE (OWNERS * SUM_WARPS)
+#define GROUP_SIZE (32 * ROW_WARPS * FILTER_WARPS)
 #include "conv_tiles.h"
 #include "ptx.h"
 
@@ -27,15 +26,14 @@
 // A stage has a line for each row and each filter. Its 16-byte pieces are shuffled, so that the eight lines
 // of a matrix fall in different banks.
 INLINE uint in_stage(uint line, uint byte) {
-    return line * LINE_BYTES + (byte ^ (STEP >= 64 ? line % 8 : line / 2 % 4) * 16);
+    return line * LINE_BYTES + (byte ^ (STEP == 64 ? line % 8 : line / 2 % 4) * 16);
 }
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     CONV_ARGUMENTS, const Product product, global const ushort *weights, global const vec *bias,
     global vec *partials, global int *arrivals) {
     DECLARE_SHARED(stages, STAGES * STAGE_BYTES);
-    const uint item = get_local_id(0), lane = item % 32, warp = item % OWNERS / 32;
-    const uint share = SUM_WARPS > 1 ? item / OWNERS : 0;
+    const uint item = get_local_id(0), lane = item % 32, warp = item / 32;
     const int warp_row = warp / FILTER_WARPS * BANDS * 32, warp_filter = warp % FILTER_WARPS * VECTORS * 16;
     const int group = quotient(get_group_id(1), product.filter_tiles), split = get_group_id(2);
     const int first_row = get_group_id(0) * TILE_ROWS;
@@ -88,8 +86,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     ROLLED for (int step = 0; step < steps; step++) {
         AWAIT_COPIES(STAGES - 2);
         barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (int part = 0; part < STEP / 16 / SUM_WARPS; part++) {
-            const uint byte = 32 * (part * SUM_WARPS + share);
+        UNROLL for (int part = 0; part < STEP / 16; part++) {
+            const uint byte = 32 * part;
             uint4 rows[2 * BANDS], filters[VECTORS];
             UNROLL for (int i = 0; i < 2 * BANDS; i++)
                 rows[i] = LOAD_MATRICES(reading + in_stage(warp_row + lane % 16, byte + lane / 16 * 16) +
@@ -117,17 +115,9 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
         const float4 left = products[i / 2][v][0], right = products[i / 2][v][1];
         sums[i][v] = i % 2 ? (vec)(left.hi, right.hi) : (vec)(left.lo, right.lo);
     }
-    if (SUM_WARPS > 1) {
-        local vec *shares = (local vec *)stages_memory + item % OWNERS;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (share) FOR_SUMS(i, v) shares[(share - 1) * PARTIAL_SIZE + PARTIAL(i, v)] = sums[i][v];
-        barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (int other = 0; other < SUM_WARPS - 1; other++)
-            if (!share) FOR_SUMS(i, v) sums[i][v] += shares[other * PARTIAL_SIZE + PARTIAL(i, v)];
-    }
     if (product.splits > 1) {
         // The last split to arrive adds them all, in a fixed order so that results repeat.
-        if (!share) FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
+        FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         global int *arrived = arrivals + get_group_id(1) * get_num_groups(0) + get_group_id(0);
         if (item == 0) {
@@ -138,12 +128,11 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
             stages_memory[0].x = is_last;
         }
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-        if (share || !stages_memory[0].x) return;
+        if (!stages_memory[0].x) return;
         FOR_SUMS(i, v) sums[i][v] = 0;
         _Pragma("unroll 2") for (int part = 0; part < product.splits; part++)
             FOR_SUMS(i, v) sums[i][v] += load_fresh(partials + partial_index(product, part) + PARTIAL(i, v));
     }
-    if (share) return;
     FOR_SUMS(i, v) sums[i][v] += biases[v];
     UNROLL for (int band = 0; band < BANDS; band++)
         finish_band(PASS_CONV, product, sums + 4 * band, first_row + warp_row + 32 * band + lane / 4, group,

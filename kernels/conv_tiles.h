@@ -1,7 +1,7 @@
 // Convolution on a GPU as a tiled matrix product: what conv_gpu.cl and conv_nvidia.cl share.
 //
 // The product's rows are output pixels, its columns filters, and it sums over taps and input channels. A
-// work-group makes TILE_ROWS × TILE_FILTERS of it, over one split of the sum. Each of its OWNERS holds BANDS × 4
+// work-group makes TILE_ROWS × TILE_FILTERS of it, over one split of the sum. Each of its items holds BANDS × 4
 // rows by VECTORS vecs. The 4 rows of a band lie SPREAD apart, and are the cells of a pooling window, if any.
 #include "conv.h"
 
@@ -77,9 +77,9 @@ INLINE bool is_inside(TENSOR(x), Origin origin, Term term) {
 #define FOR_BAND(i, v) UNROLL for (int i = 0; i < 4; i++) UNROLL for (int v = 0; v < VECTORS; v++)
 #define FOR_SUMS(i, v) UNROLL for (int i = 0; i < 4 * BANDS; i++) UNROLL for (int v = 0; v < VECTORS; v++)
 
-// One split's sums for one tile: each owner's vecs are interleaved with the others'.
-#define PARTIAL_SIZE (4 * BANDS * VECTORS * OWNERS)
-#define PARTIAL(i, v) (((i) * VECTORS + (v)) * OWNERS)
+// One split's sums for one tile: each item's vecs are interleaved with the others'.
+#define PARTIAL_SIZE (4 * BANDS * VECTORS * GROUP_SIZE)
+#define PARTIAL(i, v) (((i) * VECTORS + (v)) * GROUP_SIZE)
 
 INLINE size_t partial_index(Product product, int split) {
     const size_t tile = get_group_id(1) * get_num_groups(0) + get_group_id(0);

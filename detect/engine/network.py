@@ -1,11 +1,12 @@
 """A graph made ready on a device. Packed weights and buffers belong to it; plans are cheap."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import detect.engine.rules  # noqa: F401  (registers them)
 from detect.arrays import Array
@@ -109,7 +110,7 @@ class Network:
         with self.device.errors():
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
-            allocator = next((array.allocator for array in arrays.values()), None)
+            allocator = next(iter(arrays.values())).allocator or self._result_pool
             results = {
                 name: DeviceArray(queue, tensor.shape, dtype, allocator=allocator)
                 for name, tensor in plan.outputs.items()
@@ -134,6 +135,11 @@ class Network:
         if flag[0]:
             cl.enqueue_copy(queue, buffer, np.zeros(1, np.int32))
             raise ModelError("This model's values are too large for float16. Run it without --half.")
+
+    @cached_property
+    def _result_pool(self) -> MemoryPool:
+        """A GPU driver takes longer to allocate a large result than an op takes to fill it."""
+        return MemoryPool(ImmediateAllocator(self.launcher.queue))
 
     def _array_plan(self, arrays: Mapping[str, Any], half_outputs: bool) -> Plan:
         forms = tuple((name, array.shape, array.dtype == np.float16) for name, array in arrays.items())

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from functools import cached_property
 from time import perf_counter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -23,6 +23,10 @@ from detect.timing import OpTiming
 
 _RESIZE = struct.Struct("4q10i9f4x")
 _ONE = 1 << 32  # in the resize kernel's fixed-point positions
+
+Handover = Literal["alone", "lent", "fleeting"]
+"""How long a photo's array stays as it is: until its result is collected, with no other photo under way
+(`alone`) or with some (`lent`); or only until it is staged."""
 
 
 class Staged(NamedTuple):
@@ -56,9 +60,8 @@ class PhotoRunner:
         self._result_staging = Staging(network.device, self._queue)
         self._step = Step(Node("resize", Copy(), ()), network.resources)
 
-    def stage(self, pixels: Pixels, is_rgb: bool, *, alone: bool) -> Staged:
-        """Start to upload a photo. The array may change on return, unless it runs `alone`: submitted and
-        collected before any other is staged."""
+    def stage(self, pixels: Pixels, is_rgb: bool, handover: Handover) -> Staged:
+        """Start to upload a photo."""
         start, device = perf_counter(), self._network.device
         size = rows, columns = pixels.shape[0], pixels.shape[1]
         model = self._preprocessing
@@ -68,8 +71,9 @@ class PhotoRunner:
         row_step = round(_ONE / (place.zoom or place.height / rows))
         column_step = round(_ONE / (place.zoom or place.width / columns))
         row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
-        in_place = alone and pixels.flags.c_contiguous
-        row_pairs = rows > 4 * place.height and not (in_place and device.traits.is_cpu)
+        is_cpu, is_whole = device.traits.is_cpu, pixels.flags.c_contiguous
+        borrows = is_cpu and is_whole and handover != "fleeting"
+        row_pairs = rows > 4 * place.height and not borrows
         if row_pairs:
             first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
             pixels = np.ascontiguousarray(pixels[(first[:, None] + (0, 1)).ravel()])
@@ -80,13 +84,15 @@ class PhotoRunner:
             *(model.fill, *model.mean, 0, *model.scale, 0),
         )
         with device.errors():
-            if in_place and device.traits.is_cpu:
-                slot, buffer = None, device.borrow(pixels)
+            if borrows:
+                slot = None
+            elif handover == "alone":
+                slot = self._staging.send(pixels, self._queue, in_place=is_whole and not is_cpu)
+            elif handover == "lent":
+                slot = self._staging.send_later(pixels)
             else:
-                slot = self._staging.send(
-                    pixels, self._queue if alone else self._upload_queue, in_place=in_place
-                )
-                buffer = slot.buffer
+                slot = self._staging.send(pixels, self._upload_queue)
+            buffer = slot.buffer if slot else device.borrow(pixels)
         self._network.launcher.timing.add("upload", perf_counter() - start)
         return Staged(size, place, settings, buffer, slot)
 
@@ -97,6 +103,9 @@ class PhotoRunner:
             canvas, last = photos[0].placement.canvas, photos[-1].slot
             plan = network.plan((batch, canvas), lambda: self._inputs(batch, canvas))
             plan.feeders = plan.feeders or self._resizes(plan)
+            for photo in photos:
+                if photo.slot and photo.slot.copying:
+                    self._staging.finish_sending(photo.slot, self._upload_queue)
             if last and last.upload and last.upload.command_queue != queue:
                 cl.enqueue_barrier(queue, wait_for=[last.upload])
             for resize, photo in zip(plan.feeders, photos, strict=False):

@@ -135,7 +135,7 @@ class Step:
     def channels_last(self, x: Tensor, *, half: bool | None = None, alignment: int = 4) -> Tensor:
         """The map itself, or a copy, with adjacent channels, slack at the end and, on a GPU, aligned pixels."""
         half = x.half if half is None else half
-        is_aligned = self.traits.is_cpu or x.transposed(CHANNELS_LAST).is_aligned(alignment)
+        is_aligned = self.traits.is_cpu or x.has_aligned_pixels(alignment)
         if x.is_innermost(1) and is_aligned and x.half == half and not x.storage.borrowed:
             return x
         return self.copy(x, self.feature_map(x.shape, half=half))

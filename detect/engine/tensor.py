@@ -82,9 +82,9 @@ class Tensor:
         flat = self.reshaped((self.count,))
         return flat is not None and flat.is_innermost(0)
 
-    def is_aligned(self, values: int) -> bool:
-        """Whether every run along the last axis starts at a multiple of `values`."""
-        steps = (stride for size, stride in zip(self.shape[:-1], self.strides, strict=False) if size > 1)
+    def has_aligned_pixels(self, values: int) -> bool:
+        """Whether every pixel of a feature map starts at a multiple of `values`."""
+        steps = (self.strides[axis] for axis in (0, 2, 3) if self.shape[axis] > 1)
         return all(step % values == 0 for step in (self.offset, *steps))
 
     def sliced(self, axis: int, indices: range) -> "Tensor":

@@ -104,7 +104,7 @@ def test_half(devices, case):
 
 
 @pytest.mark.parametrize("splits", [1, 3])
-@pytest.mark.parametrize("tile", [gpu.LARGE, gpu.SMALL, gpu.NARROW, *gpu.FALLBACKS], ids=str)
+@pytest.mark.parametrize("tile", [*gpu.COSTS, gpu.SMALLEST], ids=str)
 def test_portable_tiles(devices, monkeypatch, tile, splits):
     monkeypatch.setattr(gpu, "choose_tile", lambda product: (tile, splits))
     for op, size, residual in TILE_CASES.values():
@@ -127,10 +127,10 @@ def tensor_core_device(devices, monkeypatch):
 
 
 @pytest.mark.parametrize(("case", "splits"), [("tails", 1), ("slabs", 2), ("image", 1), ("groups", 2)])
-@pytest.mark.parametrize("tile", [nvidia.SQUARE, nvidia.Tile(1, 1, 1, 2, 128, 3, 4)], ids=str)
+@pytest.mark.parametrize("tile", nvidia.COSTS, ids=str)
 def test_tensor_core_tiles(tensor_core_device, monkeypatch, tile, case, splits):
     monkeypatch.setattr(nvidia, "choose_tile", lambda product: (tile, splits))
-    if case == "image" and tile.step > 64:
+    if case == "image" and tile.items < 128:
         pytest.skip("never chosen for images")
     op, size, residual = TILE_CASES[case]
     options = {"half": True, "tensor_cores": True, "tolerance": HALF_TOLERANCE}

@@ -16,11 +16,11 @@ def photo(height, width):
     return np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
 
 
-def resized(device, preprocessing, photos, is_rgb=False, **options):
+def resized(device, preprocessing, photos, is_rgb=False, handover="alone", **options):
     graph = Graph({IMAGE: (1, 1 if preprocessing.channels == "gray" else 3, *preprocessing.size)}, ("y",))
     graph.add("y", Reshape((0, 0, 0, 0)), IMAGE)
     runner = PhotoRunner(Network(graph, device, **options), preprocessing)
-    staged = [runner.stage(pixels, is_rgb, alone=len(photos) == 1) for pixels in photos]
+    staged = [runner.stage(pixels, is_rgb, handover) for pixels in photos]
     return runner.collect(runner.submit(staged, len(photos)))
 
 
@@ -44,11 +44,12 @@ def test_zoom(device):
     assert_close(resized(device, preprocessing, [pixels]), network_image(preprocessing, pixels), 1e-6)
 
 
-def test_a_batch_of_views_of_different_sizes(device):
+@pytest.mark.parametrize("handover", ["lent", "fleeting"])
+def test_a_batch_of_views_of_different_sizes(device, handover):
     preprocessing = Preprocessing((6, 7))
     photos = [photo(40, 9), photo(12, 30)[::2, 5:20], photo(5, 8)[..., ::-1], np.asfortranarray(photo(8, 3))]
     expected = np.concatenate([network_image(preprocessing, pixels[..., ::-1]) for pixels in photos])
-    assert_close(resized(device, preprocessing, photos, is_rgb=True), expected, 1e-6)
+    assert_close(resized(device, preprocessing, photos, is_rgb=True, handover=handover), expected, 1e-6)
 
 
 def test_the_reference_resizes_as_opencv_does():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from detect.engine.convolution.job import ConvJob
-from detect.engine.convolution.product import Product
+from detect.engine.convolution.product import Cost, Product
 from detect.engine.device import Program, Traits
 
 
@@ -14,7 +14,7 @@ class Tile(NamedTuple):
     filter_lanes: int
     bands: int
     vectors: int
-    step: int = 16
+    step: int
 
     @property
     def rows(self) -> int:
@@ -35,14 +35,18 @@ class Tile(NamedTuple):
         )
 
 
-LARGE, SMALL, NARROW = Tile(8, 16, 2, 2), Tile(8, 16, 1, 1), Tile(16, 8, 1, 1)
-FALLBACKS = Tile(8, 8, 1, 1), Tile(4, 4, 1, 1), Tile(1, 1, 1, 1, 4)
+COSTS = {
+    Tile(8, 16, 2, 1, 16): Cost(4, 6.27, 25.0, 23.3, 0.74, 5.55, 0.12),  # 64 rows × 64 filters
+    Tile(16, 8, 1, 1, 16): Cost(4, 8.75, 16.6, 13.8, 0.14, 4.23, 0.08),  # 64 × 32
+    Tile(8, 8, 1, 1, 32): Cost(4, 8.62, 5.55, 8.59, 0.05, 4.23, 0.08),  # 32 × 32
+}
+SMALLEST = Tile(1, 1, 1, 1, 4)
+"""For a device whose work-groups cannot hold 64 items."""
 
 
 def choose_tile(product: Product) -> tuple[Tile, int]:
-    """A tile, and into how many splits the sum goes."""
-    traits = product.job.step.traits
-    return next(tile for tile in (SMALL, *FALLBACKS) if tile.fits(traits)), 1
+    fitting = {tile: cost for tile, cost in COSTS.items() if tile.fits(product.job.step.traits)}
+    return product.cheapest(fitting) if fitting else (SMALLEST, 1)
 
 
 def tiled(job: ConvJob) -> None:

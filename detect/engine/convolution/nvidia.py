@@ -6,7 +6,7 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.engine.convolution.job import ConvJob
-from detect.engine.convolution.product import Product
+from detect.engine.convolution.product import Cost, Product
 from detect.engine.device import Program
 
 
@@ -19,7 +19,6 @@ class Tile(NamedTuple):
     vectors: int
     step: int
     stages: int
-    sum_warps: int = 1
 
     @property
     def rows(self) -> int:
@@ -31,19 +30,26 @@ class Tile(NamedTuple):
 
     @property
     def items(self) -> int:
-        return 32 * self.row_warps * self.filter_warps * self.sum_warps
+        return 32 * self.row_warps * self.filter_warps
 
 
-SQUARE = Tile(2, 2, 1, 2, 64, 3)
+COSTS = {
+    Tile(1, 2, 1, 1, 64, 6): Cost(4, 5.31, 2.26, 1.09, 0.50, 1.54, 0.07),  # 32 rows × 32 filters
+    Tile(2, 2, 1, 2, 64, 3): Cost(4, 5.34, 2.96, 2.96, 1.02, 1.80, 0.19),  # 64 × 64
+    Tile(4, 1, 1, 2, 32, 3): Cost(4, 4.99, 5.72, 3.37, 0.95, 2.16, 0.20),  # 128 × 32
+    Tile(2, 2, 2, 2, 32, 4): Cost(3, 5.63, 6.31, 4.31, 1.77, 2.47, 0.23),  # 128 × 64
+    Tile(1, 4, 2, 2, 32, 4): Cost(3, 5.76, 5.32, 4.35, 1.57, 2.28, 0.28),  # 64 × 128
+    Tile(2, 2, 2, 4, 32, 3): Cost(2, 6.51, 6.76, 7.76, 2.84, 4.15, 0.26),  # 128 × 128
+}
 
 
 def choose_tile(product: Product) -> tuple[Tile, int]:
-    """A tile, and into how many splits the sum goes."""
-    return SQUARE, 1
+    # conv_nvidia.cl copies eight lines or more at once.
+    return product.cheapest({t: cost for t, cost in COSTS.items() if t.items * product.chunk >= 8 * t.step})
 
 
 def tensor_cores(job: ConvJob) -> None:
-    product = Product(job, chunk=4 if job.depth <= 4 else 8, length_unit=128, filter_unit=16)
+    product = Product(job, chunk=4 if job.depth <= 4 else 8, length_unit=64, filter_unit=16)
     tile, wanted = choose_tile(product)
     split_length, splits = product.split(tile.step, wanted)
     down, across = product.tiles(tile.rows, tile.filters)

@@ -1,8 +1,10 @@
 """A convolution as the matrix product that both GPU kernels compute. See kernels/conv_tiles.h."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import mul
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -10,11 +12,41 @@ from detect.arrays import Array
 from detect.engine.convolution.job import ConvJob
 from detect.engine.step import Argument, Grid
 from detect.engine.structs import pack
-from detect.engine.tensor import CHANNELS_LAST, Storage
+from detect.engine.tensor import Storage
 from detect.errors import ModelError
 from detect.graph.op import ceil_div, round_up
 
 _OVERHANG = 256 * 32  # weights past the last that a tile may read
+_SPLITS = (1, 2, 3, 4, 6, 8, 11, 16)
+_MAX_SPLIT_GROUPS = 12  # per compute unit; with more than this, splitting never paid
+
+
+class Tile(Protocol):
+    @property
+    def rows(self) -> int: ...
+    @property
+    def filters(self) -> int: ...
+    @property
+    def step(self) -> int: ...
+
+
+class Cost(NamedTuple):
+    """What a tile takes, in microseconds on an H200. `python -m bench.tiles` measures them."""
+
+    resident: int
+    """Work-groups that a compute unit holds at once."""
+    launch: float
+    latency: float
+    """Per 1,000 terms and round of resident work-groups."""
+    work: float
+    """Per 1,000 terms and work-group."""
+    ending: float
+    joining: float
+    """For a sum that is split."""
+    each_split: float
+
+
+AnyTile = TypeVar("AnyTile", bound=Tile)
 
 
 class Product:
@@ -43,6 +75,35 @@ class Product:
         length = ceil_div(self.length, step * wanted) * step
         return length, ceil_div(self.length, length)
 
+    def amounts(self, tile: Tile, splits: int, resident: int) -> tuple[float, ...]:
+        """How much the busiest compute unit has of each thing that a Cost prices."""
+        down, across = self.tiles(tile.rows, tile.filters)
+        length, splits = self.split(tile.step, splits)
+        groups = ceil_div(down * across * splits, self.job.step.traits.compute_units)
+        terms = length / 1000
+        return (
+            1,
+            ceil_div(groups, resident) * terms,
+            groups * terms,
+            groups,
+            splits > 1,
+            (splits > 1) * splits,
+        )
+
+    def split_choices(self, tile: Tile) -> list[int]:
+        down, across = self.tiles(tile.rows, tile.filters)
+        most = _MAX_SPLIT_GROUPS * self.job.step.traits.compute_units // (down * across)
+        return [splits for splits in _SPLITS if splits == 1 or splits <= min(most, self.length // 128)]
+
+    def cheapest(self, costs: Mapping[AnyTile, Cost]) -> tuple[AnyTile, int]:
+        """A tile, and into how many splits the sum goes."""
+
+        def price(choice: tuple[AnyTile, int]) -> float:
+            resident, *prices = costs[choice[0]]
+            return sum(map(mul, prices, self.amounts(*choice, resident)))
+
+        return min(((tile, splits) for tile in costs for splits in self.split_choices(tile)), key=price)
+
     def arguments(self, filters: int, split_length: int) -> tuple[Argument, ...]:
         """CONV_ARGUMENTS and the Product struct."""
         job = self.job
@@ -53,7 +114,7 @@ class Product:
             *(
                 split_length,
                 ceil_div(self.length, split_length),
-                job.filters % 4 == 0 and job.y.transposed(CHANNELS_LAST).is_aligned(4),
+                job.filters % 4 == 0 and job.y.has_aligned_pixels(4),
             ),
         )
         return *job.arguments, product

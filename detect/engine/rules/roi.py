@@ -43,7 +43,7 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
     batch, channels, rows, columns = x.shape
     planes = x.reshaped((batch, channels, rows * columns))
     block_values = batch * rows * columns * block
-    is_aligned = step.traits.is_cpu or (x.is_aligned(step.traits.width) and channels > 1)
+    is_aligned = step.traits.is_cpu or x.has_aligned_pixels(step.traits.width)
     is_dense = x.is_innermost(1) and is_aligned and not x.storage.borrowed
     packs = (
         not is_dense
