@@ -1,8 +1,5 @@
 """From what the user typed to a list of photos, videos and streams."""
 
-# pathlib costs several times as much per file, and folders are large.
-# ruff: noqa: PTH
-
 import glob
 import os
 import re
@@ -49,7 +46,8 @@ class Source:
 
 def find_sources(specs: Spec | Iterable[Spec]) -> Iterator[Source]:
     """Expands folders and wildcards, in name order. What cannot be found comes with its `error` set."""
-    for spec in map(os.fspath, [specs] if isinstance(specs, str | os.PathLike) else specs):
+    for given in [specs] if isinstance(specs, str | os.PathLike) else specs:
+        spec = os.fspath(given)
         if is_url(spec) or spec.startswith(CAMERA):
             yield Source(without_secrets(spec), "stream", spec)
         elif os.path.isdir(spec):

@@ -18,7 +18,7 @@ Area = tuple[int, int, int, int]
 # Neighbours differ in hue and lightness, and the first, usually people, stands out from skin and foliage.
 _PALETTE_RGB = (
     "2f6bff ffb000 00c2a8 ff4d6d 9b5cff 7ed321 ff7a1a 18c5f0 e83fd2 f5e13b "
-    "0b9e5b ff9ec7 5146d9 c6f24d d62f2f 7fe7dc b5651d b9a2ff 00e676 0a7ea4"
+    "0b9e5b ff9ec7 5146d9 c6f24d d62f2f 7fe7dc ff5c33 b9a2ff 00e676 0a7ea4"
 )
 _PALETTE: list[Colour] = [(b, g, r) for r, g, b in map(bytes.fromhex, _PALETTE_RGB.split())]
 _TAGS_KEPT_CLEAR = 24
@@ -75,10 +75,12 @@ def _outline(pixels: Pixels, box: Area, colour: Colour, line: int) -> None:
 def _place(tag: Pixels, box: Area, width: int, height: int, others: list[tuple[Area, Pixels]]) -> Area:
     """Above the box, or else the next spot on its edge that is in the image and covers no better tag."""
     tall, wide = min(tag.shape[0], height), min(tag.shape[1], width)
+    above, inside, below = box[1] - tall, (box[1], box[3] - tall), box[3]
+    tops = (above, *inside, below) if box[3] - box[1] > 4 * tall else (above, below, *inside)
     spots = []
     for left in (box[0], box[2] - wide):
         left = max(min(left, width - wide), 0)
-        for top in (box[1] - tall, box[1], box[3] - tall, box[3]):
+        for top in tops:
             if 0 <= top <= height - tall:
                 right, bottom = left + wide, top + tall
                 spots.append((left, top, right, bottom))
@@ -98,7 +100,7 @@ def _text(text: str, class_id: int, size: int) -> Pixels:
     """A strip of text on its class's colour. A name that no installed font can write becomes its number."""
     colour = _colour(class_id)
     blue, green, red = colour
-    ink = (16, 16, 16) if 0.299 * red + 0.587 * green + 0.114 * blue > 135 else (255, 255, 255)
+    ink = (16, 16, 16) if 0.299 * red + 0.587 * green + 0.114 * blue > 130 else (255, 255, 255)
     text = "".join(filter(str.isprintable, text[:_LONGEST_LABEL]))
     with _font_lock:
         if font_for(text, size) is None:

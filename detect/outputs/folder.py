@@ -1,8 +1,5 @@
 """The output folder: files appear in it whole or not at all, and only detect's own are ever replaced."""
 
-# pathlib costs several times as much per file, and folders are large.
-# ruff: noqa: PTH
-
 import json
 import os
 import sys

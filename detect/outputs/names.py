@@ -1,8 +1,5 @@
 """What each source's outputs are called: the inputs' tree, mirrored from their common parent folder."""
 
-# pathlib costs several times as much per file, and folders are large.
-# ruff: noqa: PTH
-
 import os
 import posixpath
 import re

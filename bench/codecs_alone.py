@@ -1,0 +1,39 @@
+"""What the cores can decode and encode with no network: python -m bench.codecs_alone SOURCE OUTPUT."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+
+import cv2
+
+from detect.media.jpeg import QUALITY
+from detect.media.sources import find_sources
+from detect.pipeline.threads import Background, core_count
+
+
+def copy_photos(source: Path, output: Path) -> None:
+    """Both calls run whole outside the interpreter's lock, so threads use every core."""
+
+    def copy(path: Path) -> None:
+        cv2.imwrite(str(output / path.name), cv2.imread(str(path)), (cv2.IMWRITE_JPEG_QUALITY, QUALITY))
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        list(pool.map(copy, source.iterdir()))
+
+
+def copy_video(source: Path, output: Path) -> None:
+    from detect.media.video import Clip
+    from detect.outputs.recording import Recording
+
+    clip, recording = Clip(next(find_sources(source)), keep_sound=True), None
+    for frame in Background((clip.frame(picture) for picture in clip.pictures()), 16).until(Event()):
+        recording = recording or Recording(str(output / "out.mp4"), clip, *frame.pixels.shape[1::-1])
+        recording.add(frame)
+    recording.finish(whole=True)
+
+
+if __name__ == "__main__":
+    source, output = map(Path, sys.argv[1:])
+    output.mkdir()
+    (copy_photos if source.is_dir() else copy_video)(source, output)
