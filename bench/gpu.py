@@ -40,7 +40,7 @@ def _against_torchvision(make: Callable[[], ops.Call], inputs: Inputs, scratch: 
 def rows(inputs: Inputs) -> Iterator[Row]:
     def model(case: Case, trial: Callable[[Task], Trial], target: float, precision: str = "half") -> Row:
         name = f"{case.name} {precision}"
-        return Row("Host array to boxes", name, lambda scratch: trial(Task(case, inputs, scratch)), target)
+        return Row(f"Host array to boxes, {precision}", name, lambda scratch: trial(Task(case, inputs, scratch)), target)
 
     def op(name: str, make: Callable[[], ops.Call]) -> Row:
         return Row("Single ops, data on the device", name, partial(_against_torchvision, make, inputs), 2)
@@ -51,10 +51,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         yield model(Case(name), _against_pytorch, 2)
     for name in ("yolov8n", "yolo11n"):
         yield model(Case(name), _against_ultralytics, 2)
-    yield model(Case("yolov2", (416, 416)), _against_opencv, 4, "float32")
     for kind in ("roi_align", "roi_pool"):
         yield op(f"{kind} 1000 on 256x200x272", partial(ops.roi, kind, ops.LARGE_MAP, 1000, 54))
     yield op("nms 6000", partial(ops.nms, 6000))
+    # Last, as OpenCV is slow to compile.
+    yield model(Case("yolov2", (416, 416)), _against_opencv, 4, "float32")
 
 
 if __name__ == "__main__":

@@ -26,5 +26,5 @@ def detect_with(export: Path, job: Job, scratch: Path) -> Work:
         parameter.data = torch.tensor(onnx.numpy_helper.to_array(stored[name]))
     on_gpu = torch.cuda.is_available()
     options = {"conf": job.nms.confidence, "imgsz": job.preprocessing.size, "rect": False, "verbose": False}
-    options |= {"device": 0, "half": True} if on_gpu else {"device": "cpu"}
+    options |= {"device": 0, "quantize": 16} if on_gpu else {"device": "cpu"}
     return lambda: [found.boxes.data.cpu().numpy() for found in yolo.predict(list(job.photos), **options)]
