@@ -110,7 +110,7 @@ class Network:
         with self.device.errors():
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
-            allocator = next(iter(arrays.values())).allocator or self._result_pool
+            allocator = next((array.allocator for array in arrays.values()), None) or self._result_pool
             results = {
                 name: DeviceArray(queue, tensor.shape, dtype, allocator=allocator)
                 for name, tensor in plan.outputs.items()
