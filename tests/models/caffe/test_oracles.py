@@ -131,6 +131,24 @@ def test_every_backbone_layer(opencv, tmp_path):
     assert_stages_agree(ours, theirs)
 
 
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("CENTER_SIZE", "CORNER"),
+        ("share_location: true", "share_location: false"),
+        ("nms_threshold: 0.4", "nms_threshold: 0.4 top_k: 4"),
+    ],
+)
+def test_detection_output_settings(opencv, tmp_path, usual, other):
+    text = INPUT + ssd_head("data", output="confidence_threshold: 0.3").replace(usual, other)
+    weights = head_weights(3)
+    if "share_location: false" in text:
+        text, weights["loc"] = text.replace("num_output: 4", "num_output: 12"), filters(12, 3, 1, 1)
+    image = noise(1, 3, 11, 14)
+    ours = stages(load(tmp_path, text, weights), {IMAGE: image}, ["out"])
+    assert_close(*detection_rows(ours["out"][0], opencv({"data": image}, ["out"])["out"]))
+
+
 def test_ssd300(opencv, shared_data, tmp_path):
     text = (shared_data / "networks/ssd300_vgg_voc_deploy.prototxt").read_text()
     text = text.replace("confidence_threshold: 0.01", "confidence_threshold: 0.2")
