@@ -134,7 +134,10 @@ class Detector:
         photos: list[Staged] = []
         for image in images:
             photos.append(self._stage(image, order, handover))
-            if len(photos) >= self.batch_size:
+            # The device is idle until it gets its first batch, so that one goes when it is half full.
+            if len(photos) >= (
+                self.batch_size if running or self._device.kind == "cpu" else self.batch_size / 2
+            ):
                 running.extend(self._submit(photos))
                 photos = []
                 yield from finished(keep=1)

@@ -13,7 +13,7 @@ from detect.engine.device import Device
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-_COPYING_THREADS = 4
+_COPYING_THREADS = 8
 
 
 @dataclass

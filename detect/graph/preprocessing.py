@@ -1,6 +1,7 @@
 """How a photo becomes a network's input."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -36,15 +37,16 @@ class Placement(NamedTuple):
 
     def to_photo(self, boxes: Floats, size: Pair, *, fractions: bool) -> NDArray[np.float32]:
         """Corners from the network, in pixels or fractions of its image, as pixels within the photo."""
-        height, width = size
-        across, down = (1, 1) if self.zoom else (width / self.width, height / self.height)
-        unit_x, unit_y = (self.canvas[1] * across, self.canvas[0] * down) if fractions else (across, down)
-        factor, shift, limit = np.array(
-            [[unit_x, unit_y] * 2, [self.left * across, self.top * down] * 2, [width, height] * 2], np.float32
-        )
-        with np.errstate(over="ignore"):
-            corners: NDArray[np.float32] = np.fmin(np.fmax(boxes * factor - shift, 0), limit)
-        return corners
+        factor, shift, limit = _way_back(self, size, fractions)
+        return np.fmin(np.fmax(boxes * factor - shift, 0.0), limit).astype(np.float32)
+
+
+@lru_cache(64)
+def _way_back(place: Placement, size: Pair, fractions: bool) -> tuple[Floats, ...]:
+    height, width = size
+    step = np.array((1.0, 1.0) if place.zoom else (width / place.width, height / place.height))
+    unit = step * place.canvas[::-1] if fractions else step
+    return tuple(np.tile([unit, step * (place.left, place.top), (width, height)], 2))
 
 
 @dataclass(frozen=True)

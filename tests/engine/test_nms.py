@@ -39,10 +39,11 @@ def test_each_class_with_its_own_boxes(device):
 
 
 @pytest.mark.parametrize("levels", [None, 3, 1])
-def test_more_candidates_than_one_chunk_with_ties(device, levels):
+@pytest.mark.parametrize("max_kept", [900, 5000])
+def test_more_candidates_than_one_chunk_with_ties(device, levels, max_kept):
     boxes, scores = scene(1, 1150, 2)
     scores = scores - 0.5 if levels is None else np.floor(scores * levels)
-    check_op(device, Nms(0.1, max_kept=5000), boxes, scores, tolerance=0)
+    check_op(device, Nms(0.3, max_kept=max_kept), boxes, scores, tolerance=0)
 
 
 def test_an_overlap_equal_to_the_threshold_is_kept(device):

@@ -100,7 +100,7 @@ class Product:
 
         def price(choice: tuple[AnyTile, int]) -> float:
             resident, *prices = costs[choice[0]]
-            return sum(map(mul, prices, self.amounts(*choice, resident)))
+            return float(sum(map(mul, prices, self.amounts(*choice, resident))))
 
         return min(((tile, splits) for tile in costs for splits in self.split_choices(tile)), key=price)
 

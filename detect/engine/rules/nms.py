@@ -10,9 +10,10 @@ from detect.engine.tensor import Tensor
 from detect.graph.nms import Nms
 from detect.graph.op import ceil_div
 
-_CHUNK = 1024  # as in the kernel
+_CHUNK = 1024  # as in the kernels
 _MAX_ROUNDS = 256
-_GROUP = 256  # the most that every GPU grants to a kernel with this many registers
+_GROUP = 256  # the most that every GPU grants to kernels with this many registers
+_NVIDIA_GROUP = 512
 
 
 @rule(Nms, "rows")
@@ -38,11 +39,14 @@ def nms(op: Nms, step: Step, y: Tensor, boxes: Tensor, scores: Tensor) -> None:
         *map(float, (op.iou, op.eta, op.diou_beta or 0, op.inclusive)), op.box_format == "cxcywh", top_k
     )
     shared = y, boxes, keys, progress, listed, kept, settings
-    group = step.group_size(_GROUP)
+    group = step.group_size(_NVIDIA_GROUP if step.traits.nvidia_capability else _GROUP)
     grid = Grid((batch * group,), (group,))
-    # Culling would hide candidates from the counts and thresholds that go by class.
-    if y.shape[1] > 2 * _CHUNK and top_k == listed and op.eta == 1 and op.iou < 1:
-        for _ in range(min(listed // _CHUNK, _MAX_ROUNDS)):
-            step.launch("nms_suppress", grid, *shared, states, False)
-            step.launch("nms_cull", step.grid(batch * listed), *shared)
-    step.launch("nms_suppress", grid, *shared, states, True)
+    # Counts and thresholds that go by class are nms_suppress's alone.
+    if y.shape[1] > _CHUNK and top_k == listed and op.eta == 1 and op.iou < 1:
+        words = 32 + (1 if step.traits.is_cpu else 32)
+        rounds = step.scratch(batch, _CHUNK, 5 + 4 + 2 + words).storage
+        for _ in range(min(ceil_div(listed, _CHUNK * 7 // 8), _MAX_ROUNDS)):
+            step.launch("nms_select", grid, *shared, rounds)
+            step.launch("nms_compare", step.grid(batch * words * 32, 32), *shared, rounds)
+            step.launch("nms_resolve", grid, *shared, rounds)
+    step.launch("nms_suppress", grid, *shared, states)

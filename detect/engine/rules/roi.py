@@ -89,5 +89,5 @@ def _pack(step: Step, planes: Tensor, packed: Tensor) -> None:
 def _grid(step: Step, jobs: int) -> Grid:
     if step.traits.is_cpu:
         return step.grid(jobs)
-    group = step.group_size(_GPU_GROUP)
+    group = min(_GPU_GROUP, step.traits.max_group)
     return Grid((min(jobs, _MAX_GPU_GROUPS) * group,), (group,))
