@@ -18,7 +18,7 @@ from detect.arrays import Array
 from detect.errors import ModelError
 from detect.graph.op import require
 
-MAX_NODES = 30_000
+MAX_NODES = 20_000
 MAX_BYTES = 1 << 32
 """Of all the weights together."""
 

@@ -98,7 +98,7 @@ def fold(op: Op, *arrays: Array) -> Array:
         case Concat():
             return np.concatenate(arrays, op.axis)
         case Reduce(mode="mean"):
-            return np.asarray(x.mean(op.axis, keepdims=True), x.dtype)
+            return np.asarray(x.sum(op.axis, keepdims=True) / x.shape[op.axis], x.dtype)
         case Reduce():
             return np.asarray(FUNCTIONS[op.mode].reduce(x, op.axis, keepdims=True), x.dtype)
         case Binary(function="div") if x.dtype.kind != "f":

@@ -62,5 +62,5 @@ def _results(step: Step, values: Mapping[str, Value], opset: int) -> list[Value]
             return OPERATORS[step.kind](inputs, step.attributes, opset=opset, outputs=len(step.outputs))
     except ModelError as error:
         raise ModelError(f"{where} {error}.") from None
-    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{where} is malformed: {error}.") from None

@@ -76,10 +76,10 @@ def in_onnxruntime(path, images):
     return session.run(None, {session.get_inputs()[0].name: images})
 
 
-def before_nms(model, device, images):
+def before_nms(model, device, images, half=False):
     """The boxes and scores that a Model computes on the device."""
     graph = model.graph.rebuilt(outputs=model.graph.nodes[-1].inputs)
-    return list(Network(graph, device).run({IMAGE: images}).values())
+    return list(Network(graph, device, half=half).run({IMAGE: images}).values())
 
 
 def photo(height=32, width=48, seed=0):

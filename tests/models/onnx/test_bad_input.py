@@ -159,6 +159,7 @@ def test_too_few_names(tmp_path):
         (lambda net: net.Pad("images", [0, 0, 0, 1 << 40, 0, 0, 0, 0]), "the limit is"),
         (lambda net: net.Resize("images", "", [1, 1, 1e5, 1]), "the limit is"),
         (lambda net: net.Resize("images", "", [1, 1, np.nan, 1]), "malformed"),
+        (lambda net: net.Expand("images", [1] * 60), "malformed"),
         (lambda net: net.Gather("images", [48], axis=3), "outside an axis of 48"),
         (lambda net: net.conv("images", 4, 4), "weights for 4 input channels"),
         (lambda net: net.conv("images", 3, 4, dilations=[1.5, 1.0]), "unusable 'dilations'"),

@@ -16,6 +16,7 @@ from detect.models.onnx.network import as_network
 from detect.models.onnx.operators import OPERATORS
 from detect.models.onnx.tensors import Tensor, as_graph
 from detect.models.onnx.translate import FIRST_OPSET, translate
+from tests.conftest import ROOT
 
 EXCLUDED = {
     "pooling and convolution in one or three dimensions": r"(pool|convtranspose)_[13]d",
@@ -31,7 +32,7 @@ EXCLUDED = {
     "RoiAlign in max mode": r"roialign_mode_max",
     "SpaceToDepth in CRD order": r"spacetodepth_crd",
 }
-"""Cases that must be refused, by reason. docs/onnx.md lists the same reasons."""
+"""Cases that must be refused, by kind. docs/onnx.md gives the reasons."""
 
 PHOTO_INPUTS = dict.fromkeys(
     ["Add", "Concat", "Div", "Gemm", "MatMul", "Max", "Mean", "Min", "Mul", "Pow", "RoiAlign", "Sub", "Sum"],
@@ -90,6 +91,15 @@ def run(case, device):
             (value,) = Network(graph, device).run({name: fed[name] for name in graph.read_inputs()}).values()
         results.append(value)
     return results
+
+
+def test_the_manual_lists_the_accepted_ops():
+    manual = (ROOT / "docs/onnx.md").read_text(encoding="utf-8")
+    anywhere, at_load = re.search(
+        r"## Accepted ops(.*?)\.\s+On constants and shapes only:(.*?)\.", manual, re.S
+    ).groups()
+    listed = {kind: text is at_load for text in (anywhere, at_load) for kind in re.findall(r"\w+", text)}
+    assert listed == {"Constant": False} | {kind: known.at_load_only for kind, known in OPERATORS.items()}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -41,9 +41,9 @@ def kinds(model):
     return Counter(node.op.kind for node in model.graph.nodes)
 
 
-def assert_same_predictions(model, device, path, pixels, tolerance=1e-4):
+def assert_same_predictions(model, device, path, pixels, tolerance=1e-4, half=False):
     """`path` gives (batch, 4 + classes, cells), with centres and sizes."""
-    boxes, scores = before_nms(model, device, pixels)
+    boxes, scores = before_nms(model, device, pixels, half)
     expected = np.concatenate([in_onnxruntime(path, image[None])[0] for image in pixels]).swapaxes(1, 2)
     if model.graph.nodes[-1].op.box_format == "xyxy":
         boxes = np.concatenate([(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]], -1)
@@ -71,6 +71,13 @@ def test_a_head_and_attention_that_differ_run_as_they_are_written(device, tmp_pa
     model = load_model(path)
     assert not kinds(model).keys() & {"attention", "decode_distances"}
     assert_same_predictions(model, device, path, images(2))
+
+
+@pytest.mark.parametrize("spelling", ["new", "odd"])
+def test_float16_on_a_gpu(devices, tmp_path, spelling):
+    net = Net()
+    path = saved(described(net, anchor_free(net, spelling)), tmp_path)
+    assert_same_predictions(load_model(path), devices["gpu"], path, images(2), 1e-2, half=True)
 
 
 def test_nothing_is_copied_on_the_way_to_the_boxes(tmp_path):
