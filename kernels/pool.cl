@@ -13,7 +13,7 @@ kernel void pool(TENSOR(y), TENSOR(x), Window window, int average, int counts_pa
         bottom = MIN(bottom, x.size[ROW]), right = MIN(right, x.size[COLUMN]);
         const int cells = counts_pads ? padded_cells : (bottom - top) * (right - left);
         FOR_VECTORS(c, y.size[CHANNEL]) {
-            vec result = average ? 0 : -FLT_MAX;
+            vec result = average ? 0 : top < bottom && left < right ? -INFINITY : -FLT_MAX;
             ROLLED for (int row = top; row < bottom; row++) {
                 OVERLAPPED for (int column = left; column < right; column++) {
                     const vec value = LOAD_CHANNELS(x, PIXEL(x, p.n, row, column) + c);

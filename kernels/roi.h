@@ -13,6 +13,7 @@
 typedef struct {
     float scale;
     int acl, aligned, sampling_ratio;
+    int squares;  // from a cell to the maximum of the 2×2 square that it starts, or 0 if there are none
 } RoiRule;
 
 // A roi along one axis of the map.

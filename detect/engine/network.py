@@ -111,18 +111,18 @@ class Network:
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
             allocator = next((array.allocator for array in arrays.values()), None) or self._result_pool
-            results = {
-                name: DeviceArray(queue, tensor.shape, dtype, allocator=allocator)
-                for name, tensor in plan.outputs.items()
-            }
             if events := [event for array in arrays.values() for event in array.events]:
                 cl.enqueue_barrier(queue, wait_for=events)
             buffers: dict[Storage, Any] = {
-                plan.inputs[name].storage: a.base_data for name, a in arrays.items()
+                output.storage: allocator(output.nbytes) for output in plan.outputs.values()
             }
-            buffers.update((plan.outputs[name].storage, a.base_data) for name, a in results.items())
+            buffers.update((plan.inputs[name].storage, array.base_data) for name, array in arrays.items())
             plan.enqueue(buffers)
-        return results
+        # Wrapping takes tens of microseconds, which the device now spends working.
+        return {
+            name: DeviceArray(queue, output.shape, dtype, allocator=allocator, data=buffers[output.storage])
+            for name, output in plan.outputs.items()
+        }
 
     def check_overflow(self, flag: Array | None = None) -> None:
         """Raise if a value did not fit float16 since the last check. `flag` is its value, if already read."""

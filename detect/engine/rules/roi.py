@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from detect.engine.device import Program
+from detect.engine.rules.spatial import pool
 from detect.engine.step import Grid, Step, rule
 from detect.engine.structs import pack
 from detect.engine.tensor import Tensor
 from detect.graph.graph import MAX_ELEMENTS
 from detect.graph.op import ceil_div
 from detect.graph.roi import RoiAlign, RoiPool
+from detect.graph.spatial import Pool
 
 _GPU_BLOCK = 32  # channels: one 128-byte line of each cell
 _GPU_GROUP = 128
@@ -49,27 +51,37 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         not is_dense
         and planes is not None
         and y.count // channels * _CELLS_PER_BIN * min(channels, block) > block_values
-        and block_values <= MAX_ELEMENTS
+        and block_values <= MAX_ELEMENTS // 2
     )
     program = Program(f"{kernel}.cl", (("DENSE", is_dense or packs), ("BLOCK", block)))
 
-    def pool(patches: Tensor, source: Tensor, block_stride: int) -> None:
+    def cut_out(patches: Tensor, source: Tensor, block_stride: int, squares: int = 0) -> None:
         grid = _grid(step, rois.shape[0] * ceil_div(patches.shape[1], block))
-        step.launch(kernel, grid, patches, source, block_stride, rois, settings, program=program)
+        step.launch(
+            kernel, grid, patches, source, block_stride, rois, settings + pack(squares), program=program
+        )
 
     if planes is None or not packs:
-        pool(y, x, block * x.strides[1] if channels > block else 0)
+        cut_out(y, x, block * x.strides[1] if channels > block else 0)
         return
-    room = _CPU_PACKED_VALUES if step.traits.is_cpu else MAX_ELEMENTS
+    # Pooling on a GPU is bound by reading cells, and a second map with the maxima of 2×2 squares reads a quarter.
+    has_squares = kernel == "roi_pool" and not step.traits.is_cpu and y.count * 2 > x.count
+    room = _CPU_PACKED_VALUES if step.traits.is_cpu else MAX_ELEMENTS // 2
     blocks = min(max(room // block_values, 1), ceil_div(channels, block))
-    packed = Tensor.new(
-        (batch, blocks, block, rows * columns), (0, 1, 3, 2), half=x.half and not step.traits.is_cpu
-    )
+    shape = ((1 + has_squares) * batch, blocks, block, rows * columns)
+    both = Tensor.new(shape, (0, 1, 3, 2), half=x.half and not step.traits.is_cpu)
+    packed = both.sliced(0, range(batch))
     source = replace(packed, shape=x.shape, strides=(packed.strides[0], 1, columns * block, block))
+    as_map = replace(
+        source, shape=(batch * blocks, block, rows, columns), strides=(both.strides[1], *source.strides[1:])
+    )
+    squares = batch * both.strides[0] if has_squares else 0
     for first in range(0, channels, blocks * block):
         part = range(first, min(first + blocks * block, channels))
         _pack(step, planes.sliced(1, part), packed)
-        pool(y.sliced(1, part), source, packed.strides[1])
+        if has_squares:
+            pool(Pool("max", (2, 2), (1, 1), (0, 0, 1, 1)), step, replace(as_map, offset=squares), as_map)
+        cut_out(y.sliced(1, part), source, packed.strides[1], squares)
 
 
 def _pack(step: Step, planes: Tensor, packed: Tensor) -> None:
