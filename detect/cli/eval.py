@@ -8,6 +8,7 @@ import typer
 from detect.cli.console import print_error, print_json, print_note, stdout, table
 from detect.cli.options import DEFAULT_MODEL, FILTER, DetectorFlags, Json, ModelName, option
 from detect.cli.progress import Bars
+from detect.cli.report import counted
 from detect.evaluation import Report, evaluate, read_dataset
 
 DATA = "Data set"
@@ -80,4 +81,4 @@ def _print_table(report: Report) -> None:
     )
     scores.rows[-1].style = "bold"
     stdout.print(scores)
-    stdout.print(f"\n{_METRICS[report.metric]} {report.map:.1f} on {report.photos:,} photos")
+    stdout.print(f"\n{_METRICS[report.metric]} {report.map:.1f} on {counted(report.photos, 'photo')}")

@@ -25,7 +25,7 @@ def read_dataset(
             f"{photos or path} has no photos. If they lie elsewhere, give their folder as --images."
         )
     if not any(photo.labels for photo in dataset.photos):
-        raise InputError(f"{path} has no labelled object for any of its {len(dataset.photos):,} photos.")
+        raise InputError(f"{path} has no labelled object for any of its photos.")
     return dataset
 
 

@@ -46,6 +46,8 @@ def _read_description(path: Path) -> dict[str, Any]:
         description = yaml.load(path.read_bytes(), yaml.BaseLoader)
         if not isinstance(description, dict):
             raise ValueError("it is not a mapping")
+        if "kpt_shape" in description:
+            raise ValueError("its labels are key points, which would be mistaken for outlines")
         names = description["names"]
         if isinstance(names, dict):
             names = [names[str(index)] for index in range(len(names))]

@@ -120,6 +120,7 @@ def test_a_photo_without_yolo_labels_is_background(read):
         ({"x.json": COCO | {"images": COCO["images"] * 2}}, "x.json", "same id"),
         ({"data.yaml": "names: ["}, "data.yaml", "cannot be read"),
         ({"data.yaml": NAMES + "val: gone"}, "", "not at 'gone'"),
+        ({"data.yaml": NAMES + "kpt_shape: [2, 3]"}, "", "key points"),
         ({"data.yaml": NAMES}, "", "has no photos"),
         ({"data.yaml": NAMES, "a.jpg": ""}, "", "no labelled object"),
         ({"data.yaml": NAMES, "a.jpg": "", "a.txt": "\n2 .5 .5 .1 .1"}, "", "line 2: class 2 is not"),
