@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bench import models, ops, startup
-from bench.command import main
+from bench import commands, models, ops
+from bench.cli import main
 from bench.harness import Harness, Row
 from bench.inputs import Inputs
 
@@ -11,7 +11,8 @@ from bench.inputs import Inputs
 def rows(inputs: Inputs) -> Iterator[Row]:
     yield from models.rows(inputs)
     yield from ops.rows(inputs)
-    yield from startup.rows(inputs)
+    yield from commands.rows(inputs)
+    yield from commands.folder_rows(inputs, 2)
 
 
 if __name__ == "__main__":

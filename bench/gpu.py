@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from bench import ops
-from bench.command import main
+from bench import commands, ops
+from bench.cli import main
 from bench.harness import Contender, Harness, Row, Trial
 from bench.inputs import BUILT_IN, Inputs
 from bench.models import Case, Task
@@ -40,7 +40,12 @@ def _against_torchvision(make: Callable[[], ops.Call], inputs: Inputs, scratch: 
 def rows(inputs: Inputs) -> Iterator[Row]:
     def model(case: Case, trial: Callable[[Task], Trial], target: float, precision: str = "half") -> Row:
         name = f"{case.name} {precision}"
-        return Row(f"Host array to boxes, {precision}", name, lambda scratch: trial(Task(case, inputs, scratch)), target)
+        return Row(
+            f"Host array to boxes, {precision}",
+            name,
+            lambda scratch: trial(Task(case, inputs, scratch)),
+            target,
+        )
 
     def op(name: str, make: Callable[[], ops.Call]) -> Row:
         return Row("Single ops, data on the device", name, partial(_against_torchvision, make, inputs), 2)
@@ -54,6 +59,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     for kind in ("roi_align", "roi_pool"):
         yield op(f"{kind} 1000 on 256x200x272", partial(ops.roi, kind, ops.LARGE_MAP, 1000, 54))
     yield op("nms 6000", partial(ops.nms, 6000))
+    yield from commands.folder_rows(inputs, 0.8, against_codecs=True)
     # Last, as OpenCV is slow to compile.
     yield model(Case("yolov2", (416, 416)), _against_opencv, 4, "float32")
 

@@ -45,8 +45,8 @@ class Trial:
 class Row:
     group: str
     name: str
-    trial: Callable[[Path], Trial]
-    """Given a scratch folder."""
+    trial: Callable[[Path], "Trial | Result"]
+    """Given a scratch folder. A row that does its own timing gives the Result."""
     target: float | None = None
     """The least that the fastest peer's time over ours should be."""
     against: Mapping[str, float] = field(default_factory=dict)
@@ -126,8 +126,11 @@ class Harness:
         result = Result()
         with TemporaryDirectory(prefix="detect-bench-") as scratch:
             try:
-                self._run(row.trial(Path(scratch)), result)
-            except Exception as error:  # the other rows still count
+                trial = row.trial(Path(scratch))
+                if isinstance(trial, Result):
+                    return trial
+                self._run(trial, result)
+            except (Exception, SystemExit) as error:  # the other rows still count
                 result.problems[OURS] = f"{type(error).__name__}: {error}"
                 self.close()
         if not self.keep_workers:
@@ -142,6 +145,11 @@ class Harness:
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+
+    def _is_far_behind(self, name: str, result: Result) -> bool:
+        """Whether more turns for this peer would take long, and leave another the fastest."""
+        peers = {peer: ms for peer, ms in result.ms.items() if peer != OURS}
+        return name in peers and peers[name] > max(2 * min(peers.values()), 1e3 * self.turn_seconds)
 
     def _run(self, trial: Trial, result: Result) -> None:
         result.flops, result.bytes = trial.flops, trial.bytes
@@ -170,7 +178,7 @@ class Harness:
         if OURS not in running:
             return
         for _ in range(1 if trial.once else self.rounds):
-            for name in list(running):
+            for name in [name for name in running if not self._is_far_behind(name, result)]:
                 with attempt(name) as worker:
                     ms = worker.call("time", 0 if trial.once else self.turn_seconds)
                     result.ms[name] = min(ms, result.ms.get(name, ms))

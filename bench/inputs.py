@@ -14,6 +14,7 @@ from bench.work import Work, refuse
 from detect.arrays import Pixels
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
+from detect.graph.preprocessing import Preprocessing
 from detect.models.load import load_model
 from detect.models.model import Model, ModelOptions
 from detect.models.seeded import with_seeded_weights
@@ -29,20 +30,22 @@ FILES = {
     "ssd300": "ssd300_vgg_voc_deploy.prototxt",
     "mobilenet-ssd": "MobileNetSSD_deploy.prototxt",
     "faster-rcnn-zf": "frcnn_ZF_end2end.prototxt",
-    "faster-rcnn-vgg16": "frcnn_VGG16_end2end.prototxt",
     "yolov8n": "yolov8n.onnx",
     "yolo11n": "yolo11n.onnx",
+    "yolo11n-dynamic": "yolo11n-dynamic.onnx",
 }
 BUILT_IN = ("builtin-yolo", "builtin-ssd", "builtin-rcnn")
 
 
 @dataclass(frozen=True)
 class Inputs:
-    folders: Sequence[Path]
+    models: Sequence[Path]
     photo: Path
     peers: str
     """The Python that has the peers."""
     device: str
+    folder: Path | None = None
+    video: Path | None = None
 
     def peer(self, runtime: Runtime, export: Callable[[], Callable[[], Work]]) -> Contender:
         """`export` writes the runtime's files, and returns the set-up that opens them."""
@@ -53,7 +56,7 @@ class Inputs:
         return Contender(runtime.name, setup, runtime.module, self.peers)
 
     def file(self, model: str) -> Path:
-        for folder in self.folders:
+        for folder in self.models:
             for path in sorted(folder.rglob(FILES[model])):
                 return path.resolve()
         raise FileNotFoundError(f"no folder given to --models has {FILES[model]}")
@@ -68,11 +71,14 @@ class Inputs:
         nodes.append(replace(last, op=replace(last.op, diou_beta=None)))
         return replace(model, graph=model.graph.rebuilt(nodes))
 
-    def photos(self, count: int, crowded: bool) -> list[Pixels]:
+    def photos(self, count: int, crowded: bool, preprocessing: Preprocessing) -> list[Pixels]:
         """Different photos of one size. A crowded one is sixteen copies side by side."""
         photo = cv2.imread(str(self.photo))
         if photo is None:
             raise FileNotFoundError(f"{self.photo} is not a photo")
         if crowded:
             photo = cv2.resize(np.tile(photo, (4, 4, 1)), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        if preprocessing.fit == "zoom":
+            # Seeded proposals are so near a tie that a peer's rounding of resized pixels would change them.
+            photo = cv2.resize(photo, preprocessing.place(*photo.shape[:2]).canvas[::-1])
         return [np.roll(photo, 7 * index, 1) for index in range(count)]

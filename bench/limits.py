@@ -29,7 +29,7 @@ def measure(wanted: str | None) -> Work:
         ["-w", f"-DVEC=float{traits.width}", f"-DCHAINS={CHAINS}"]
     )
     first, second = device.allocate(COPIED_BYTES), device.allocate(COPIED_BYTES)
-    cl.enqueue_fill_buffer(queue, first, np.float32(1), 0, COPIED_BYTES)
+    cl.enqueue_fill_buffer(queue, first, np.ones(1, np.float32), 0, COPIED_BYTES)
 
     def seconds(name: str, items: int, *arguments: Any) -> float:
         kernel, group = cl.Kernel(program, name), (1,) if traits.is_cpu else None

@@ -49,7 +49,7 @@ class Task:
         self.model = model = inputs.model(case.model, case.size)
         self.conf = 0.001 if case.crowded else 0.25
         graph = with_thresholds(model.graph, conf=self.conf, iou=None, classes=None, max_det=300)
-        nms, photos = graph.nodes[-1].op, inputs.photos(case.batch, case.crowded)
+        nms, photos = graph.nodes[-1].op, inputs.photos(case.batch, case.crowded, model.preprocessing)
         assert isinstance(nms, Nms)
         self.job = pipeline.Job(photos, model.preprocessing, nms, model.box_unit == "fraction")
         self.info = np.array([self.job.place.info(photos[0].shape[:2])] * case.batch, np.float32)
@@ -115,7 +115,8 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         Case("mobilenet-ssd", (360, 640)),
         Case("mobilenet-ssd", batch=8),
         Case("mobilenet-ssd", crowded=True),
-        Case("yolov8n", (384, 640)),
+        Case("yolo11n-dynamic", (224, 224)),
+        Case("yolo11n-dynamic", (736, 1280)),
         Case("yolov8n", crowded=True),
         Case("builtin-yolo", (736, 1280)),
         Case("builtin-yolo", batch=8),

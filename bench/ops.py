@@ -135,7 +135,7 @@ def _write_layer(runtime: Runtime, layer: str, scratch: Path) -> NetworkFile:
 def _peer_setup(runtime: Runtime, call: Call, scratch: Path) -> Callable[[], Work]:
     graph, op = call.graph(), call.op
     if runtime is OPENCV and isinstance(op, Nms):
-        return partial(single_ops.opencv_nms, *call.arrays, op.iou)
+        return partial(single_ops.opencv_nms, op.iou, *call.arrays)
     if layer := _own_layer(runtime, op):
         file = _write_layer(runtime, layer, scratch)
         if runtime is NCNN and isinstance(op, RoiOp):

@@ -1,5 +1,10 @@
-"""Results as JSON records, and records as a table."""
+"""Results as JSON records, and records as a table.
 
+`python -m bench.report FILE...` writes saved results into the docs.
+"""
+
+import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from itertools import groupby
@@ -32,7 +37,7 @@ def record(row: Row, result: Result) -> Record:
 def line(entry: Record) -> str:
     """For following a run."""
     times = ", ".join(f"{name} {_figure(ms)}" for name, ms in entry["ms"].items())
-    problems = "".join(f"\n    {name}: {problem[:400]}" for name, problem in entry["problems"].items())
+    problems = "".join(f"\n    {name}: {problem[:200]}" for name, problem in entry["problems"].items())
     return f"{entry['name']:34} {_ratio(entry):>6}  {_targets(entry):14} {times}{problems}"
 
 
@@ -57,8 +62,9 @@ def markdown(report: Record) -> str:
     )
 
 
-def write_page(kind: str, report: Record, page: Path = ROOT / "docs/speed.md") -> None:
-    """Replace the table between the page's markers for `kind`, cpu or gpu."""
+def write_page(report: Record, page: Path = ROOT / "docs/speed.md") -> None:
+    """Replace the table between the page's markers for this kind of report, cpu or gpu."""
+    kind = report["kind"]
     start, end = f"<!-- {kind} -->\n", f"<!-- /{kind} -->"
     before, rest = page.read_text().split(start)
     page.write_text(f"{before}{start}{markdown(report)}\n{end}{rest.split(end)[1]}")
@@ -99,3 +105,8 @@ def _targets(entry: Record) -> str:
 
 def _goal(goal: str, met: bool) -> str:
     return f"{goal} {'met' if met else 'missed'}"
+
+
+if __name__ == "__main__":
+    for file in sys.argv[1:]:
+        write_page(json.loads(Path(file).read_text()))

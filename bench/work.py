@@ -1,13 +1,15 @@
 """What a contender's set-up returns, and ways to make one."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 Work = Callable[[], Any]
 
 
-class Checked(NamedTuple):
+@dataclass(frozen=True)
+class Checked:
     """Work whose result takes steps to read that should not be timed."""
 
     work: Work

@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from statistics import median
@@ -21,7 +22,7 @@ class Bench:
 
     def prepare(self, setup: Callable[[], Work]) -> Any:
         work = setup()
-        self.work, result = work if isinstance(work, Checked) else (work, work)
+        self.work, result = (work.work, work.result) if isinstance(work, Checked) else (work, work)
         return result()
 
     def time(self, seconds: float) -> float:
@@ -47,15 +48,17 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print
     bench = Bench()
-    while sys.stdin.buffer.peek(1):
+    while True:
         method, arguments = pickle.load(sys.stdin.buffer)
+        value = problem = None
         try:
-            answer = getattr(bench, method)(*pickle.loads(arguments)), None
+            value = getattr(bench, method)(*pickle.loads(arguments))
         except Exception as error:
-            answer = None, f"{type(error).__name__}: {' '.join(str(error).split())}"
-        pickle.dump(answer, answers)
+            problem = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        pickle.dump((value, problem), answers)
         answers.flush()
 
 
 if __name__ == "__main__":
-    serve()
+    with suppress(EOFError):
+        serve()

@@ -11,6 +11,7 @@ from bench.peers.runtimes import NetworkFile, Runtime
 from bench.peers.to_ncnn import write_ncnn
 from bench.peers.to_onnx import write_onnx
 from detect.arrays import Array
+from detect.graph.distances import DecodeDistances
 from detect.graph.graph import Graph, Node
 from detect.graph.nms import Nms
 from detect.graph.rcnn import DecodeAnchors
@@ -42,6 +43,7 @@ def split(graph: Graph, info: Array) -> tuple[list[Graph], Head]:
         values = reference.run(graph.rebuilt(outputs=[priors]).pruned(), {})[priors]
         return [lowered(graph, [offsets, scores])], SsdHead(values.reshape(2, -1, 4))
     for node in nodes("decode_distances"):
+        assert isinstance(node.op, DecodeDistances)
         distances, *maps = node.inputs
         cells = [
             (x + 0.5, y + 0.5, stride)

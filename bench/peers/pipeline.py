@@ -45,10 +45,7 @@ def detect_with(runtime: Runtime, stages: Sequence[NetworkFile], head: Head, job
 
     def work() -> list[Array]:
         for photo, target in zip(job.photos, window, strict=True):
-            if place.zoom:
-                resized = cv2.resize(photo, None, fx=place.zoom, fy=place.zoom)
-            else:
-                resized = cv2.resize(photo, (place.width, place.height))
+            resized = cv2.resize(photo, (place.width, place.height))
             planes = cv2.split(resized)[:: -1 if settings.channels == "rgb" else 1]
             for plane, channel, mean, scale in zip(
                 planes, target, settings.mean, settings.scale, strict=True

@@ -35,5 +35,5 @@ def ncnn_rois(path: Path, x: Array, rois: Array) -> Work:
     return work
 
 
-def opencv_nms(boxes: Array, scores: Array, iou: float) -> Work:
+def opencv_nms(iou: float, boxes: Array, scores: Array) -> Work:
     return lambda: cv2.dnn.NMSBoxes(np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]), scores, 0, iou)

@@ -127,8 +127,8 @@ class _Writer:
             case Conv():
                 return self.conv(op, *inputs)
             case Pool("max"):
-                values = (*op.kernel, *op.stride, *floor_pads(op, sources[0]), 1)
-                return layer("Pooling", dict(zip((11, 1, 12, 2, 13, 3, 15, 14, 5), values, strict=True)))
+                window = (*op.kernel, *op.stride, *floor_pads(op, sources[0]), 1)
+                return layer("Pooling", dict(zip((11, 1, 12, 2, 13, 3, 15, 14, 5), window, strict=True)))
             case GlobalPool():
                 return self.reshape(layer("Pooling", {0: int(op.mode == "average"), 4: 1}), shape[1:])
             case Activate():

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bench.peers.lowering import floor_pads, is_dense
+from detect.graph.algebra import Attention
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Binary, Softmax
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
@@ -122,8 +123,8 @@ class _Writer:
                 length = add("Sqrt", add("Add", add("ReduceSum", add("Mul", x, x), (1,)), op.eps))
                 return add("Mul", add("Div", x, length), op.scale.reshape(1, -1, 1, 1))
             case Lrn(size, within_channel=True):
-                window = {"kernel_shape": (size, size), "pads": (size // 2,) * 4, "count_include_pad": 1}
-                mean = add("AveragePool", add("Mul", x, x), **window)
+                window = {"kernel_shape": (size, size), "pads": (size // 2,) * 4}
+                mean = add("AveragePool", add("Mul", x, x), count_include_pad=1, **window)
                 return add("Mul", x, add("Pow", add("Add", add("Mul", mean, op.alpha), op.bias), -op.beta))
             case RoiPool(convention="caffe"):
                 return add(
@@ -141,6 +142,14 @@ class _Writer:
                     sampling_ratio=max(op.sampling_ratio, 0),
                     coordinate_transformation_mode="half_pixel" if op.aligned else "output_half_pixel",
                 )
+            case Attention(areas=1):
+                heads = shape[0], op.heads, -1, shape[2] * shape[3]
+                queries, keys, values = (add("Reshape", name, heads) for name in node.inputs)
+                products = add(
+                    "MatMul", add("Transpose", add("Mul", queries, op.scale), perm=(0, 1, 3, 2)), keys
+                )
+                weights = add("Transpose", add("Softmax", products, axis=3), perm=(0, 1, 3, 2))
+                return add("Reshape", add("MatMul", values, weights), shape)
             case Nms():
                 scores = add("Transpose", node.inputs[1], perm=(0, 2, 1))
                 kept = add("NonMaxSuppression", x, scores, (op.max_kept,), [op.iou])

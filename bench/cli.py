@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -17,7 +18,9 @@ from bench.inputs import Inputs
 def main(kind: str, rows: Callable[[Inputs], Iterable[Row]], harness: Harness) -> None:
     """`kind` is cpu or gpu."""
     options = _parser(kind).parse_args()
-    inputs = Inputs(options.models, options.photo.resolve(), options.peers, options.device)
+    inputs = Inputs(
+        options.models, options.photo.resolve(), options.peers, options.device, options.folder, options.video
+    )
     chosen = [
         row
         for row in rows(inputs)
@@ -41,12 +44,12 @@ def main(kind: str, rows: Callable[[Inputs], Iterable[Row]], harness: Harness) -
         for row in chosen:
             records[row.name] = report.record(row, harness.measure(row))
             print(report.line(records[row.name]), file=sys.stderr)
-            results |= {"version": report.VERSION, "rows": list(records.values())}
+            results |= {"version": report.VERSION, "kind": kind, "rows": list(records.values())}
             if path := options.json or options.update:
                 path.write_text(json.dumps(results, indent=1))
     print(report.markdown(results), flush=True)
     if options.docs:
-        report.write_page(kind, results)
+        report.write_page(results)
 
 
 def _parser(kind: str) -> argparse.ArgumentParser:
@@ -57,7 +60,15 @@ def _parser(kind: str) -> argparse.ArgumentParser:
     add("--quick", action="store_true", help="short turns; with no pattern, a few rows")
     add("--models", type=Path, action="append", default=[], metavar="FOLDER", help="searched for model files")
     add("--photo", type=Path, default=ROOT / "examples/astronaut.jpg", help="the photo to detect in")
-    add("--peers", default=sys.executable, metavar="PYTHON", help="the Python that has the peers")
+    add("--folder", type=Path, help="JPEGs; adds a row of 1,000 of them")
+    add("--video", type=Path, metavar="FILE", help="adds a row")
+    add(
+        "--peers",
+        type=os.path.abspath,
+        default=sys.executable,
+        metavar="PYTHON",
+        help="the Python that has the peers",
+    )
     add("--device", default=kind, help="as for detect")
     add("--json", type=Path, metavar="FILE", help="write the results here")
     add("--update", type=Path, metavar="FILE", help="replace the chosen rows in these earlier results")
