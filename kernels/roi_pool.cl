@@ -29,7 +29,16 @@ INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
     const int2 rows = cells_of(roi.down, row), columns = cells_of(roi.across, column);
     if (rows.x >= rows.y || columns.x >= columns.y) return 0;
     vec largest = -INFINITY;
-    if (!CPU && rule.squares && rows.y - rows.x > 1 && columns.y - columns.x > 1) {
+    if (CPU) {
+        ROLLED for (int r = rows.x; r < rows.y; r++) {
+            ROLLED for (int c = columns.x; c < columns.y; c++) {
+                const vec value = load_cell(PASS(x), roi, r * roi.down.stride + c * roi.across.stride);
+                largest = MAX(value, largest);
+            }
+        }
+        return largest;
+    }
+    if (rule.squares && rows.y - rows.x > 1 && columns.y - columns.x > 1) {
         ROLLED for (int r = rows.x; r < rows.y; r += 2) {
             const int line = rule.squares + MIN(r, rows.y - 2) * roi.down.stride;
             _Pragma("unroll 2") for (int c = columns.x; c < columns.y; c += 2) {
@@ -39,7 +48,7 @@ INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
         }
         return largest;
     }
-    // Two rows and columns at a time, which makes for fewer and more even loops. A cell may count twice.
+    // Two rows and columns at a time, so that several loads are under way. A cell may count twice.
     ROLLED for (int r = rows.x; r < rows.y; r += 2) {
         const int top = r * roi.down.stride, bottom = MIN(r + 1, rows.y - 1) * roi.down.stride;
         ROLLED for (int c = columns.x; c < columns.y; c += 2) {

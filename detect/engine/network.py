@@ -14,6 +14,7 @@ from detect.engine.buffers import BufferPool
 from detect.engine.device import Device
 from detect.engine.launcher import Launcher, Progress
 from detect.engine.plan import Plan
+from detect.engine.results import result_array
 from detect.engine.step import Resources
 from detect.engine.tensor import Storage, Tensor
 from detect.errors import DeviceError, ModelError
@@ -77,7 +78,7 @@ class Network:
         with device.errors():
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
-            results = {name: np.empty(tensor.shape, dtype) for name, tensor in plan.outputs.items()}
+            results = {name: result_array(tensor.shape, dtype) for name, tensor in plan.outputs.items()}
             flags = cl.mem_flags
             source = flags.USE_HOST_PTR if device.traits.is_cpu else flags.COPY_HOST_PTR
             buffers = {
