@@ -1,11 +1,14 @@
 """Finds the command that was asked for, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Any
+from typing import Any, get_args
 
 import typer
 from typer.core import TyperCommand
@@ -22,6 +25,8 @@ COMMANDS = {
     "models": "list the named models",
 }
 """Each is the function `command` of the module with its name, which is imported only when it runs."""
+
+_TEXT_TYPES = (str, str | None, list[str], list[str] | None)
 
 INPUT_FAILED, COULD_NOT_START, INTERRUPTED = 1, 2, 130
 
@@ -41,12 +46,38 @@ class _Main(TyperCommand):
 def _build(name: str, **settings: Any) -> Any:
     app = typer.Typer(add_completion=name == "run", rich_markup_mode="rich")
     register = app.command(name, context_settings={"help_option_names": ["-h", "--help"]}, **settings)
-    register(with_option_groups(import_module(f"detect.cli.{name}").command))
-    return typer.main.get_command(app)
+    function = register(with_option_groups(import_module(f"detect.cli.{name}").command))
+    command = typer.main.get_command(app)
+    for parameter in command.params:
+        annotation = function.__annotations__.get(parameter.name or "")
+        _convert_only_if_needed(parameter, next(iter(get_args(annotation)), None) in _TEXT_TYPES)
+    return command
+
+
+def _convert_only_if_needed(parameter: Any, is_text: bool) -> None:
+    """Defaults and text need no converting, and typer's converters take a fifth of a photo's run to import."""
+    convert = parameter.process_value
+
+    def process_value(context: Any, value: Any) -> Any:
+        is_default = value is parameter.default and not parameter.required
+        if is_default or (is_text and value and isinstance(value, str | tuple)):
+            return value
+        return convert(context, value)
+
+    parameter.process_value = process_value
+
+
+def _tune_process() -> None:
+    """Importing makes many objects and little garbage, and the system frees memory faster than Python does."""
+    gc.set_threshold(200_000, 2, 2)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin on the cores that PoCL needs
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line, and always ends in SystemExit."""
+    if arguments is None:
+        _tune_process()
     listing = "".join(f"\n  detect {name:<9} {summary}" for name, summary in COMMANDS.items())
     root = _build(
         "run", cls=_Main, no_args_is_help=True, epilog=f"Other commands, each with --help:{listing}"

@@ -10,6 +10,7 @@ from detect.cli.console import printable, table
 from detect.timing import OpTiming, StageTiming, Timing
 
 WIDTH = 100
+_LONGEST_NAME = 20
 _SET_UP = ("load", "compile", "plan", "pack")
 _ARITHMETIC = {"conv", "matmul", "attention"}
 _CLOCK_WARNING = "This driver's event clock disagrees with the wall clock, so only the ops' shares are shown."
@@ -25,16 +26,21 @@ def print_ops(console: Console, timing: Timing) -> None:
     for op in timing.ops.values():
         kinds = "+".join(dict.fromkeys(kind for _, kind in op.parts)) or op.op
         shape = "×".join(map(str, op.shape[1:] if op.shape[:1] == (1,) and len(op.shape) > 1 else op.shape))
-        kernel = op.kernel.replace(f"{op.op}_", "")
+        kernel = op.kernel.replace(f"{op.op}_", "").replace("+", " ")
         times = (f"{1e3 * op.seconds / op.calls:.3f}", f"{1e3 * op.seconds:.2f}") if is_credible else ()
         share = "once" if op.once else f"{op.seconds / total:.1%}"
         rate = (_rate(op),) if is_credible else ()
-        rows.append((op.name, kinds, shape, kernel, op.calls, *times, share, *rate))
+        rows.append((_shortened(op.name), kinds, shape, kernel, op.calls, *times, share, *rate))
     measures = (">Mean", ">Total", ">Share", ">Rate") if is_credible else (">Share",)
     _print(console, ("Name", "Op", "Output", "Kernel", ">Calls", *measures), rows)
     console.print(
         f"Times are in ms. All ops: {1e3 * total:,.2f}" if is_credible else _CLOCK_WARNING, soft_wrap=True
     )
+
+
+def _shortened(name: str) -> str:
+    """Layers' names differ most at their ends."""
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
 
 
 def _rate(op: OpTiming) -> str:
@@ -66,7 +72,7 @@ def _print(console: Console, headings: tuple[str, ...], rows: list[Any]) -> None
         max(len(printable(cell).lstrip(">")) for cell in cells) for cells in zip(headings, *rows, strict=True)
     ]
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH:
-        widths[max((0, 1, 3), key=lambda column: widths[column] / (2 if column == 0 else 1))] -= 1
+        widths[max((3, 1, 0), key=lambda column: widths[column] / (2, 1.5, 0, 1)[column])] -= 1
     for column, width in zip(shown.columns, widths, strict=True):
         column.width = width
     for line in console.render_lines(shown, console.options.update_width(WIDTH), pad=False):

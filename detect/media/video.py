@@ -1,5 +1,6 @@
 """Reading video files, streams and cameras through PyAV."""
 
+import errno
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -68,6 +69,8 @@ class Clip:
         """Every frame that can be decoded, at rising times. Damage is noted in `error`."""
         number, time = -1, Fraction(-1)
         for number, image in enumerate(self._decode()):
+            if image.is_corrupt:
+                self._note_damage()
             stated = None if image.pts is None else image.pts * self.video.time_base - self.start
             time = stated if stated is not None and stated > time and stated >= 0 else self.end
             self.end = time + (image.duration * self.video.time_base or 1 / self.rate)
@@ -87,19 +90,21 @@ class Clip:
                     continue
                 if packet.pts is not None:
                     reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                if packet.is_corrupt:
+                # Transport streams flag every join as corrupt; the decoder finds real damage in them.
+                if packet.is_corrupt and self._container.format.name != "mpegts":
                     self._note_damage()
                 if packet.stream is self.video:
                     try:
                         yield from decoder.decode(packet)
                     except av.FFmpegError:
                         self._note_damage()
-                elif packet.stream in self.audio and not packet.is_corrupt:
+                elif packet.stream in self.audio:
                     self._sound.append(packet)
         except InputError as error:
             self.error = str(error)
         except (av.FFmpegError, OSError) as error:
-            self.error = f"the video broke off: {error.strerror}"
+            if self.source.kind != "stream" or error.errno != errno.EIO:  # how a server's hanging up reads
+                self.error = f"the video broke off: {error.strerror}"
         try:
             yield from decoder.decode(None)
         except av.FFmpegError:
