@@ -32,8 +32,14 @@ def measure(
     The JPEGs in `photos` are repeated to make `count`. `peer` is a Python that has OpenCV 4; `flags` go to detect.
     """
     weights = weights.resolve()
-    cfg = weights.with_suffix(".cfg") if weights.with_suffix(".cfg").exists() else next(weights.parent.glob("*.cfg"))
-    commands = {OURS: [sys.executable, "-m", "detect", "-m", weights, "--imgsz", "416", *flags, "{in}", "-o", "{out}"]}
+    cfg = (
+        weights.with_suffix(".cfg")
+        if weights.with_suffix(".cfg").exists()
+        else next(weights.parent.glob("*.cfg"))
+    )
+    commands = {
+        OURS: [sys.executable, "-m", "detect", "-m", weights, "--imgsz", "416", *flags, "{in}", "-o", "{out}"]
+    }
     if peer:
         commands[LOOP] = [peer, BENCH / "opencv_loop.py", cfg, weights, "{in}", "{out}"]
     if codecs:
@@ -48,7 +54,10 @@ def measure(
             _seconds(commands[OURS], _filled(Path(scratch, "few"), BENCH.parent / "examples", 100), output)
         rows = []
         for name, (source, images) in sources.items():
-            turns = [{who: _seconds(command, source, output) for who, command in commands.items()} for _ in range(rounds)]
+            turns = [
+                {who: _seconds(command, source, output) for who, command in commands.items()}
+                for _ in range(rounds)
+            ]
             best = {who: round(min(turn[who] for turn in turns), 3) for who in commands}
             row = {"name": f"{weights.stem}, {name}", "images": images, "seconds": best}
             row["per_second"] = {who: round(images / seconds, 1) for who, seconds in best.items()}
@@ -77,14 +86,18 @@ def _seconds(command: Sequence[object], source: Path, output: Path) -> float:
     shutil.rmtree(output, ignore_errors=True)
     words = [str({"{in}": source, "{out}": output}.get(word, word)) for word in command]
     start = perf_counter()
-    done = subprocess.run(words, cwd=BENCH.parent, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(
+        words, cwd=BENCH.parent, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
     if done.returncode:
         sys.exit(done.stderr)
     return perf_counter() - start
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options, such as --half, go to detect.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other options, such as --half, go to detect."
+    )
     add = parser.add_argument
     add("weights", type=Path, help="Darknet weights, with their cfg beside them")
     add("--photos", type=Path, metavar="FOLDER", help="JPEGs, repeated if there are too few")

@@ -14,7 +14,11 @@ SMALL = ("--imgsz", "192")
 
 def cli(*words):
     """The exit status, stdout and stderr."""
-    with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err, pytest.raises(SystemExit) as exit:
+    with (
+        redirect_stdout(StringIO()) as out,
+        redirect_stderr(StringIO()) as err,
+        pytest.raises(SystemExit) as exit,
+    ):
         main(list(map(str, words)))
     return exit.value.code or 0, out.getvalue(), err.getvalue()
 

@@ -49,7 +49,9 @@ def video(path, times=None, *, rate=25, sound=None, codec="libx264", pixels=None
             container.mux(track.encode(frame))
         container.mux(track.encode(None))
         if audio:
-            wave = np.sin(np.arange(int(48_000 * (times[-1] + 1 / Fraction(rate)))) * 2 * np.pi * 440 / 48_000)
+            wave = np.sin(
+                np.arange(int(48_000 * (times[-1] + 1 / Fraction(rate)))) * 2 * np.pi * 440 / 48_000
+            )
             frame = av.AudioFrame.from_ndarray((wave[None] / 2).astype(np.float32), "flt", "mono")
             frame.sample_rate, frame.pts = 48_000, 0
             container.mux(audio.encode(frame) + audio.encode(None))
@@ -85,7 +87,9 @@ class RedFinder:
         rows, columns = np.nonzero((image[..., 2] > 150) & (image[..., 0] < 100))
         boxes = [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]] if len(rows) else []
         count = len(boxes)
-        return Detections(np.float32(boxes).reshape(-1, 4), np.float32([0.9] * count), np.ones(count, int), self.names)
+        return Detections(
+            np.float32(boxes).reshape(-1, 4), np.float32([0.9] * count), np.ones(count, int), self.names
+        )
 
     def map(self, images):
         batch = []

@@ -115,7 +115,6 @@ class _Sound:
         self._decoder = source.codec_context
         self._shift = round(start / source.time_base)
         self._due: int | None = None
-        self._previous: int | None = None
         self._is_copy = source.codec_context.codec.canonical_name in _BROWSER_SOUND and source.rate >= 16_000
         if self._is_copy:
             self._track = container.add_stream_from_template(source, opaque=True)
@@ -126,20 +125,25 @@ class _Sound:
             )
 
     def add(self, packet: Any) -> None:
-        stated = None if packet.pts is None else packet.pts - self._shift
-        rises = stated is not None and (self._previous is None or stated > self._previous)
-        packet.pts = packet.dts = self._previous = stated if rises else self._due or 0
-        self._due = packet.pts + (packet.duration or 1)
         if self._is_copy:
+            stated = None if packet.pts is None else packet.pts - self._shift
+            packet.pts = packet.dts = self._place(stated, packet.duration or 1)
             packet.stream = self._track
             self._container.mux(packet)
             return
-        try:
-            sounds = self._decoder.decode(packet)
-        except av.FFmpegError:  # a damaged packet is a moment of silence
-            return
-        for sound in sounds:
-            self._container.mux(self._track.encode(sound))
+        with suppress(av.InvalidDataError):  # a damaged packet is a moment of silence
+            for sound in self._decoder.decode(packet):
+                stated = None if sound.pts is None else (sound.pts - self._shift) * packet.time_base
+                sound.pts = self._place(stated and round(stated * sound.sample_rate), sound.samples)
+                sound.time_base = Fraction(1, sound.sample_rate)
+                self._container.mux(self._track.encode(sound))
+
+    def _place(self, stated: int | None, length: int) -> int:
+        """The stated time, unless it is missing or runs backwards."""
+        due = self._due
+        start = (due or 0) if stated is None or (due is not None and stated < due) else stated
+        self._due = start + length
+        return start
 
     def flush(self) -> None:
         if not self._is_copy:

@@ -29,7 +29,9 @@ def test_a_photo_gets_a_table_a_copy_and_timing(tmp_path):
     assert status == 0
     assert "person" in out and "Saved to detections/astronaut.jpg" in err
     assert shown(tmp_path / "detections") == ["astronaut.jpg"]
-    assert all(word in err for word in ("reorg", "nms", "GFLOP/s", "load", "read", "draw", "write", "wall clock"))
+    assert all(
+        word in err for word in ("reorg", "nms", "GFLOP/s", "load", "read", "draw", "write", "wall clock")
+    )
     assert max(map(len, err.splitlines())) <= 100
 
 
@@ -115,7 +117,9 @@ def test_help_and_version_need_no_opencl(tmp_path):
     assert cli("--version")[1] == f"detect {detect.__version__}\n"
 
 
-@pytest.mark.parametrize(("words", "expected"), [("--res", "--resume"), ("ben", "bench"), ("decode --ima", "--image")])
+@pytest.mark.parametrize(
+    ("words", "expected"), [("--res", "--resume"), ("ben", "bench"), ("decode --ima", "--image")]
+)
 def test_shell_completion(monkeypatch, words, expected):
     monkeypatch.setenv("_DETECT_COMPLETE", "complete_bash")
     monkeypatch.setenv("COMP_WORDS", f"detect {words}")
@@ -124,10 +128,24 @@ def test_shell_completion(monkeypatch, words, expected):
 
 
 def test_a_photo_imports_nothing_that_it_does_not_need():
-    done = subprocess.run([sys.executable, "-X", "importtime", *DETECT[1:], ASTRONAUT, *SMALL], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *DETECT[1:], ASTRONAUT, *SMALL],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pyopencl" in imported
-    assert not imported & {"av", "onnx", "pooch", "distributed", "pygame", "pi_heif", "pydantic", "rich.progress"}
+    assert not imported & {
+        "av",
+        "onnx",
+        "pooch",
+        "distributed",
+        "pygame",
+        "pi_heif",
+        "pydantic",
+        "rich.progress",
+    }
 
 
 @pytest.fixture
@@ -142,7 +160,9 @@ def collection(tmp_path):
 def test_a_run_broken_in_every_way_resumes_to_the_same_files(tmp_path, collection):
     _, expected, _ = cli(*collection, "-o", "whole")
     for lines, blow in ((3, signal.SIGKILL), (10, None), (23, signal.SIGINT), (30, signal.SIGKILL)):
-        with subprocess.Popen([*DETECT, *collection, "--resume"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        with subprocess.Popen(
+            [*DETECT, *collection, "--resume"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        ) as run:
             for _ in range(lines):
                 json.loads(run.stdout.readline())
             run.send_signal(blow) if blow else run.stdout.close()
@@ -158,7 +178,11 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_files(tmp_path, collectio
     from distributed import LocalCluster
 
     _, expected, _ = cli(*collection, "-o", "whole")
-    quiet = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    quiet = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
     with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **quiet) as cluster:
         words = [*DETECT, *collection, "--scheduler", cluster.scheduler_address]
         with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as run:
@@ -175,7 +199,9 @@ def test_show_opens_a_window_with_the_boxes(monkeypatch):
 
     from detect.outputs.window import Window
 
-    with subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "800x800x24"], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "800x800x24"], stdout=subprocess.PIPE
+    ) as server:
         try:
             display, seen, close = f":{int(server.stdout.readline())}", [], Window.close
 

@@ -63,14 +63,26 @@ def test_decode_draws_the_box_that_the_map_holds(tmp_path, name):
     photo(tmp_path / "x.png", scene(128, 96))
     status, out, _ = cli("decode", name, "-m", "net.cfg", "--image", "x.png", "--json")
     assert status == 0
-    assert records(out)[0]["detections"] == [{"label": "1", "class_id": 1, "confidence": 1, "xyxy": [32, 36, 64, 84]}]
+    assert records(out)[0]["detections"] == [
+        {"label": "1", "class_id": 1, "confidence": 1, "xyxy": [32, 36, 64, 84]}
+    ]
     assert (np.asarray(Image.open("detections/x.png"))[50, 32] != scene()[50, 32]).any()
-    assert records(cli("decode", name, "-m", "net.cfg", "--json")[1])[0]["detections"][0]["xyxy"] == [8, 12, 16, 28]
+    assert records(cli("decode", name, "-m", "net.cfg", "--json")[1])[0]["detections"][0]["xyxy"] == [
+        8,
+        12,
+        16,
+        28,
+    ]
 
 
 def test_decode_says_what_it_expected():
     np.save("small.npy", np.zeros((1, 7, 3, 3)))
     np.save("objects.npy", np.array([{}]))
-    for name, cause in (("small.npy", "1×7×4×4"), ("objects.npy", "numbers"), ("net.cfg", ".npz"), ("no.npy", "No such")):
+    for name, cause in (
+        ("small.npy", "1×7×4×4"),
+        ("objects.npy", "numbers"),
+        ("net.cfg", ".npz"),
+        ("no.npy", "No such"),
+    ):
         status, _, err = cli("decode", name, "-m", "net.cfg")
         assert status == 2 and cause in err

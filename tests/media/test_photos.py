@@ -36,7 +36,9 @@ def test_photos_are_upright(tmp_path, suffix, orientation):
     if suffix == "heic":
         pillow_heif.from_pillow(Image.fromarray(stored)).save(path, exif=exif.tobytes(), quality=90)
     else:
-        photo(path, stored, exif=exif.tobytes(), quality=95) if suffix != "tiff" else photo(path, stored, exif=exif)
+        photo(path, stored, exif=exif.tobytes(), quality=95) if suffix != "tiff" else photo(
+            path, stored, exif=exif
+        )
     assert_shows(path, scene())
 
 
@@ -87,7 +89,9 @@ def test_half_a_file_is_refused(tmp_path, suffix):
         read_photo(path)
 
 
-@pytest.mark.parametrize(("progressive", "ending"), [(False, b"\xff\xd9"), (False, bytes(99_999)), (True, b"")])
+@pytest.mark.parametrize(
+    ("progressive", "ending"), [(False, b"\xff\xd9"), (False, bytes(99_999)), (True, b"")]
+)
 def test_half_a_jpeg_is_refused_however_it_ends(tmp_path, progressive, ending):
     path = photo(tmp_path / "x.jpg", np.asarray(Image.open(ASTRONAUT)), progressive=progressive)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2] + ending)
@@ -104,7 +108,9 @@ def test_a_whole_jpeg_may_be_grey_and_have_a_trailer(tmp_path, progressive, trai
     assert_shows(path, grey, 0)
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"<html>", "not a readable"), (None, "No such")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"", "empty"), (b"<html>", "not a readable"), (None, "No such")]
+)
 def test_what_is_no_photo(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "x.jpg").write_bytes(content)

@@ -7,7 +7,16 @@ from detect.media.urls import without_secrets
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ["b/x.JPG", "a/x.png", "a/c/v.mov", "[1].jpg", ".DS_Store", "._x.jpg", "notes.txt", ".git/x.jpg"]:
+    for name in [
+        "b/x.JPG",
+        "a/x.png",
+        "a/c/v.mov",
+        "[1].jpg",
+        ".DS_Store",
+        "._x.jpg",
+        "notes.txt",
+        ".git/x.jpg",
+    ]:
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / name).touch()
     (tmp_path / "in/a/loop").symlink_to(tmp_path / "in")

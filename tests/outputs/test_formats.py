@@ -42,8 +42,17 @@ def test_coco(out):
 
 def test_voc(out):
     root = ElementTree.parse(out / "voc/a/x.xml")
-    assert {side.tag: side.text for side in root.find("object/bndbox")} == {"xmin": "17", "ymin": "33", "xmax": "64", "ymax": "64"}
-    assert [root.findtext(tag) for tag in ("filename", "size/width", "object/name")] == ["x.png", "128", "red"]
+    assert {side.tag: side.text for side in root.find("object/bndbox")} == {
+        "xmin": "17",
+        "ymin": "33",
+        "xmax": "64",
+        "ymax": "64",
+    }
+    assert [root.findtext(tag) for tag in ("filename", "size/width", "object/name")] == [
+        "x.png",
+        "128",
+        "red",
+    ]
     assert ElementTree.parse(out / "voc/none.xml").find("object") is None
 
 
@@ -63,7 +72,11 @@ def test_crops_have_no_drawing_and_none_are_stale(out):
 def test_a_video_has_labels_per_frame(tmp_path):
     photo(tmp_path / "in/clip/000000.jpg")
     video(tmp_path / "in/clip.mp4")
-    list(Job(tmp_path / "in", tmp_path / "out", save=["yolo", "coco"], annotate=False, stride=6).run(RedFinder()))
+    list(
+        Job(tmp_path / "in", tmp_path / "out", save=["yolo", "coco"], annotate=False, stride=6).run(
+            RedFinder()
+        )
+    )
     assert shown(tmp_path / "out/labels") == ["clip.mp4/000000.txt", "clip.mp4/000006.txt", "clip/000000.txt"]
     assert json.loads((tmp_path / "out/coco.json").read_text())["images"][-1]["time"] == 0.24
 

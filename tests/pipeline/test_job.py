@@ -30,7 +30,9 @@ def test_bad_files_are_named_in_order_and_the_run_goes_on(tmp_path):
     for name, data in {"2.jpg": b"", "3.jpg": whole[:-100], "4.mp4": b"no video", "5.jpg": whole}.items():
         (tmp_path / "in" / name).write_bytes(data)
     for results in (run("in"), list(stream(RedFinder(), "in"))):
-        assert [result.source for result in results] == [f"in/{name}" for name in sorted(files(tmp_path / "in"))]
+        assert [result.source for result in results] == [
+            f"in/{name}" for name in sorted(files(tmp_path / "in"))
+        ]
         assert [result.error is None for result in results] == [True, False, False, False, True]
     assert shown(tmp_path / "detections") == ["1.jpg", "5.jpg"]
 
@@ -108,7 +110,9 @@ def test_a_full_disk_leaves_only_whole_files_and_resume_completes_them(tmp_path,
         patch.setattr(os, "replace", filling_up)
         run("in", "out", save=FORMATS)
     whole = files(tmp_path / "whole")
-    assert all(data == whole[name] for name, data in files(tmp_path / "out").items() if name != ".detect-run.jsonl")
+    assert all(
+        data == whole[name] for name, data in files(tmp_path / "out").items() if name != ".detect-run.jsonl"
+    )
     assert [result.as_json() for result in run("in", "out", save=FORMATS, resume=True)] == expected
     assert files(tmp_path / "out") == whole
 
@@ -125,7 +129,9 @@ def test_resume_redoes_only_what_changed_failed_or_went_missing(tmp_path):
     assert results[-1].error
 
 
-@pytest.mark.parametrize(("finder", "options"), [(RedFinder(conf=0.5), {}), (RedFinder(conf=0.2), {"save": ["voc"]})])
+@pytest.mark.parametrize(
+    ("finder", "options"), [(RedFinder(conf=0.5), {}), (RedFinder(conf=0.2), {"save": ["voc"]})]
+)
 def test_resume_refuses_other_settings(tmp_path, finder, options):
     run(photo(tmp_path / "x.png"), finder=RedFinder(conf=0.2))
     before = files(tmp_path)

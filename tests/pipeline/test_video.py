@@ -28,7 +28,9 @@ def assert_found_the_box(results):
         np.testing.assert_allclose(result.detections.xyxy, [BOX], atol=2)
 
 
-@pytest.mark.parametrize(("name", "sound"), [("v.mp4", "aac"), ("v.mov", "pcm_s16le"), ("v.mkv", "libopus"), ("v.ts", "aac")])
+@pytest.mark.parametrize(
+    ("name", "sound"), [("v.mp4", "aac"), ("v.mov", "pcm_s16le"), ("v.mkv", "libopus"), ("v.ts", "aac")]
+)
 def test_the_copy_is_h264_with_the_sound(name, sound):
     assert_found_the_box(run(video(name, sound=sound)))
     with av.open("detections/v.mp4") as copy:
@@ -74,7 +76,10 @@ def test_odd_sides_lose_nothing():
 
 @pytest.mark.parametrize("format", ["mpegts", "h264"])
 def test_a_change_of_size_loses_no_frame(tmp_path, format):
-    parts = [video(tmp_path / "part", pixels=pixels, format=format).read_bytes() for pixels in (scene(), scene(256, 128))]
+    parts = [
+        video(tmp_path / "part", pixels=pixels, format=format).read_bytes()
+        for pixels in (scene(), scene(256, 128))
+    ]
     (tmp_path / "v.ts").write_bytes(b"".join(parts))
     results = run("v.ts")
     assert [result.width for result in results] == [128] * 12 + [256] * 12
