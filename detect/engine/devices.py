@@ -118,6 +118,7 @@ def setup_hints() -> list[str]:
     registered = " ".join(
         file.read_text(errors="replace") for file in _VENDORS.glob("*.icd") if file.is_file()
     )
+    registered += os.environ.get("OCL_ICD_FILENAMES", "")
     library = "libnvidia-opencl.so.1"
     if "nvidia" not in registered and any((folder / library).exists() for folder in _LIBRARY_FOLDERS):
         hints.append(

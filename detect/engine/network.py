@@ -1,6 +1,7 @@
 """A graph made ready on a device. Packed weights and buffers belong to it; plans are cheap."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -71,11 +72,25 @@ class Network:
         self._plans[key] = plan
         return plan
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around anything that launches. A run cut short, as by Ctrl-C, leaves nothing behind for the next."""
+        try:
+            with self.device.errors():
+                yield
+        except BaseException:
+            with suppress(cl.Error):
+                self.launcher.queue.finish()  # a CPU's kernels must not outlive the arrays that they use
+            self._plans.clear()
+            self.resources.constants.clear()  # some hold counts that only a whole run puts back
+            self._pool = BufferPool(self.device)
+            raise
+
     def run(self, arrays: Mapping[str, Array], *, half_outputs: bool = False) -> dict[str, Array]:
         """The outputs for NumPy inputs in graph order (NCHW). On a CPU neither is copied."""
         device, queue = self.device, self.launcher.queue
         arrays = {name: _as_floats(array) for name, array in arrays.items()}
-        with device.errors():
+        with self.running():
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
             results = {name: result_array(tensor.shape, dtype) for name, tensor in plan.outputs.items()}
@@ -91,12 +106,9 @@ class Network:
                     if device.traits.is_cpu
                     else device.allocate(result.nbytes)
                 )
-            try:
-                plan.enqueue(buffers)
-                for name, result in results.items():
-                    cl.enqueue_copy(queue, result, buffers[plan.outputs[name].storage])
-            finally:
-                queue.finish()  # the kernels must be done with the arrays before anything frees them
+            plan.enqueue(buffers)
+            for name, result in results.items():
+                cl.enqueue_copy(queue, result, buffers[plan.outputs[name].storage])
             self.launcher.account()
             self.check_overflow()
         return results
@@ -108,7 +120,7 @@ class Network:
         from pyopencl.array import Array as DeviceArray
 
         queue = self.launcher.queue
-        with self.device.errors():
+        with self.running():
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
             allocator = next((array.allocator for array in arrays.values()), None) or self._result_pool
@@ -126,15 +138,13 @@ class Network:
         }
 
     def check_overflow(self, flag: Array | None = None) -> None:
-        """Raise if a value did not fit float16 since the last check. `flag` is its value, if already read."""
+        """Raise, while `running`, if a value did not fit float16. `flag` is the one that says so, if already read."""
         if not self.resources.half:
             return
-        buffer, queue = self.resources.overflow.buffer, self.launcher.queue
         if flag is None:
             flag = np.zeros(1, np.int32)
-            cl.enqueue_copy(queue, flag, buffer)
+            cl.enqueue_copy(self.launcher.queue, flag, self.resources.overflow.buffer)
         if flag[0]:
-            cl.enqueue_copy(queue, buffer, np.zeros(1, np.int32))
             raise ModelError("This model's values are too large for float16. Run it without --half.")
 
     @cached_property

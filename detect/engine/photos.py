@@ -99,7 +99,7 @@ class PhotoRunner:
     def submit(self, photos: Sequence[Staged], batch: int) -> Pending:
         """Start on photos that share a canvas, in a plan with `batch` places."""
         network, launcher, queue = self._network, self._network.launcher, self._queue
-        with network.device.errors():
+        with network.running():
             canvas, last = photos[0].placement.canvas, photos[-1].slot
             plan = network.plan((batch, canvas), lambda: self._inputs(batch, canvas))
             plan.feeders = plan.feeders or self._resizes(plan)
@@ -136,7 +136,7 @@ class PhotoRunner:
 
     def collect(self, pending: Pending) -> Array:
         """Wait for a batch, and return its Nms rows."""
-        with self._network.device.errors():
+        with self._network.running():
             pending.transfers[-1].wait()
             self._network.check_overflow(pending.results.host[:4].view(np.int32))
         rows = pending.rows.copy()

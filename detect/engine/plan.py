@@ -40,15 +40,18 @@ class Plan:
         fixed = fixed_tensors(graph)
         self.outputs: dict[str, Tensor] = {}
         for name in graph.outputs:
-            taken = [tensor.storage for tensor in (*inputs.values(), *self.outputs.values())]
             output = tensors[name]
-            if name in fixed or output.storage in taken or not _fills_storage(output, half_outputs):
-                if name in fixed or name in inputs:
-                    steps.append(Step(Node(f"{name} (copy)", Copy(), (name,)), resources))
-                    step = steps[-1]
-                else:
-                    step = next(step for step in steps if step.node.name == name)
-                output = step.copy(output, Tensor.new(output.shape, half=half_outputs))
+            own = next((step for step in steps if step.node.name == name and name not in fixed), None)
+            others = [launch for step in steps if step is not own for launch in step.launches]
+            # The caller's memory has no slack, which other kernels may count on.
+            is_used = borrowed_outputs and any(output.storage in launch.storages for launch in others)
+            is_taken = any(
+                output.storage is other.storage for other in (*inputs.values(), *self.outputs.values())
+            )
+            if own is None or is_used or is_taken or not _fills_storage(output, half_outputs):
+                if own is None:
+                    steps.append(own := Step(Node(f"{name} (copy)", Copy(), (name,)), resources))
+                output = own.copy(output, Tensor.new(output.shape, half=half_outputs))
             output.storage.shared, output.storage.borrowed = False, borrowed_outputs
             self.outputs[name] = output
         for name in fixed:

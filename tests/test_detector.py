@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from detect import Detector
+from detect.engine import device as device_module
+from detect.errors import DeviceMemoryError, InputError
+from detect.media.photos import read_photo
+from tests.conftest import ROOT
+
+PHOTO = ROOT / "examples/astronaut.jpg"
+SMALL = {"imgsz": 160, "conf": 0.02}
+
+
+@pytest.fixture(scope="module")
+def pixels():
+    return np.ascontiguousarray(read_photo(PHOTO).pixels)
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return Detector(**SMALL)
+
+
+@pytest.fixture(scope="module")
+def photos(pixels):
+    return [pixels[10 * i :, : 500 - 30 * i] for i in range(7)]
+
+
+def assert_same(found, expected):
+    assert found.labels == expected.labels
+    np.testing.assert_allclose(found.confidence, expected.confidence, atol=1e-4)
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.05)
+
+
+def test_a_path_and_arrays_in_either_order_agree(detector, pixels):
+    found = detector(PHOTO)
+    assert found.labels[0] == "person"
+    assert (np.diff(found.confidence) <= 0).all()
+    assert (found.xyxy >= 0).all() and (found.xyxy <= 512).all()
+    assert_same(detector(pixels), found)
+    assert_same(detector(pixels[..., ::-1].copy(), order="rgb"), found)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_map_gives_each_photo_its_own_result(detector, photos, batch):
+    for found, photo in zip(Detector(**SMALL, batch=batch).map(photos), photos, strict=True):
+        assert_same(found, detector(photo))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_map_with_one_array_used_again_and_again(detector, pixels, batch):
+    frames = [np.roll(pixels, 60 * shift, 1) for shift in range(5)]
+
+    def camera():
+        frame = np.empty_like(pixels)
+        for source in frames:
+            frame[...] = source
+            yield frame
+
+    for found, frame in zip(Detector(**SMALL, batch=batch).map(camera()), frames, strict=True):
+        assert_same(found, detector(frame))
+
+
+def test_the_users_thresholds_win(detector, pixels):
+    every = detector(pixels)
+    other = next(label for label in every.labels if label != "person")
+    assert_same(Detector(**SMALL, max_det=2)(pixels), every[:2])
+    assert_same(Detector(imgsz=160, conf=0.1)(pixels), every[every.confidence > 0.1])
+    only = Detector(**SMALL, classes=[other.upper()], max_det=1)(pixels)
+    assert_same(only, every[every.labels.index(other)])
+    assert len(Detector(**SMALL, iou=1)(pixels)) > len(every)
+
+
+def test_running_out_of_memory_lowers_the_batch(detector, photos, monkeypatch):
+    device = device_module.open_device(detector._device.handle)
+    monkeypatch.setattr(device, "traits", replace(device.traits, max_buffer=10 << 20))
+    crowded = Detector(**SMALL, batch=32)
+    for found, photo in zip(crowded.map(photos * 3), photos * 3, strict=True):
+        assert_same(found, detector(photo))
+    assert 1 < crowded.batch_size < 16
+    with pytest.raises(DeviceMemoryError, match="--imgsz"):
+        Detector(imgsz=1024)(photos[0])
+
+
+def test_timing_has_every_call_of_every_op(pixels):
+    timed = Detector(**SMALL, timing=True)
+    for _ in range(3):
+        timed(pixels)
+    rows = timed.timing.ops.values()
+    assert {"resize", "conv", "reorg", "region", "nms"} <= {row.op for row in rows}
+    assert all(row.calls == 3 and row.seconds > 0 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"conf": 25}, "from 0 to 1"),
+        ({"conf": float("nan")}, "from 0 to 1"),
+        ({"iou": -1}, "from 0 to 1"),
+        ({"max_det": 0}, "1 or more"),
+        ({"batch": 0}, "1 or more"),
+        ({"mean": (1, 2)}, "one number or three"),
+        ({"classes": "persn"}, "Did you mean 'person'"),
+        ({"classes": [20]}, "no class '20'"),
+        ({"classes": "coco.names"}, "give it to --names"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(InputError, match=message):
+        Detector(**options)
+
+
+@pytest.mark.parametrize(
+    "image", [None, np.zeros((4, 4), np.uint8), np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8)], ids=str
+)
+def test_bad_images(detector, image):
+    with pytest.raises(InputError, match="An image must be"):
+        detector(image)
