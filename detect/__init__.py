@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from detect import ops
+    import detect.ops as ops
     from detect.detections import Detections
     from detect.detector import Detector
     from detect.errors import DetectError

@@ -46,7 +46,6 @@ class DeviceInfo:
 
 def list_devices() -> list[DeviceInfo]:
     """Every usable device. The default is a GPU if there is one, and a system driver before pip's PoCL."""
-    pocl.configure()
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:
