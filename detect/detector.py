@@ -25,6 +25,7 @@ from detect.models.thresholds import class_ids, with_thresholds
 from detect.timing import Timing
 
 if TYPE_CHECKING:
+    from detect.engine.device import Device
     from detect.engine.network import Network
     from detect.engine.photos import Handover, Pending, PhotoRunner, Staged
 
@@ -69,6 +70,7 @@ class Detector:
         self._profiling, self._half, self._progress = timing, half, on_progress
         with self.timing.stage("load"):
             self._device = choose_device(device)
+            self._open_device().build_ahead(half and self._device.kind != "cpu")
             if not isinstance(model, Model):
                 options = ModelOptions(
                     network=None if network is None else Path(network),
@@ -160,11 +162,15 @@ class Detector:
         (rows,) = self._network(graph).run(arrays).values()
         return self._detections(rows[0], placement, size)
 
-    def _network(self, graph: Graph) -> "Network":
+    def _open_device(self) -> "Device":
         from detect.engine.device import open_device
+
+        return open_device(self._device.handle)
+
+    def _network(self, graph: Graph) -> "Network":
         from detect.engine.network import Network
 
-        device = open_device(self._device.handle)
+        device = self._open_device()
         queue = device.queue(profiling=self._profiling)
         return Network(
             graph, device, half=self._half, queue=queue, timing=self.timing, progress=self._progress

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from threading import Lock, Thread
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,7 @@ class Device:
         self.launched: set[tuple[object, ...]] = set()
         """Kernels that have run. Drivers may put off compiling until then."""
         self._programs: dict[tuple[Program, bool], cl.Program] = {}
+        self._building = Lock()
 
     def queue(self, *, profiling: bool = False) -> cl.CommandQueue:
         if profiling:
@@ -83,8 +85,22 @@ class Device:
     def is_built(self, program: Program, half: bool) -> bool:
         return (program, half) in self._programs
 
+    def build_ahead(self, half: bool) -> None:
+        """Start on the shared program in another thread. Even from PoCL's cache it takes 45 ms."""
+
+        def build() -> None:
+            with suppress(DeviceError):  # the first use meets it again
+                self.build(Program(), half)
+
+        if not self.is_built(Program(), half):
+            Thread(target=build).start()
+
     def build(self, program: Program, half: bool) -> cl.Program:
         """`half` lets tensors hold float16; without it that choice is compiled away."""
+        with self._building:
+            return self._build(program, half)
+
+    def _build(self, program: Program, half: bool) -> cl.Program:
         if not self.is_built(program, half):
             traits = self.traits
             defines = {"CPU": traits.is_cpu, "WIDTH": traits.width, "HALF": half, **dict(program.defines)}
