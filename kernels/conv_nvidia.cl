@@ -117,7 +117,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void conv_nvidia(
     }
     if (product.splits > 1) {
         // The last split to arrive adds them all, in a fixed order so that results repeat.
-        FOR_SUMS(i, v) partials[partial_index(product, split) + PARTIAL(i, v)] = sums[i][v];
+        FOR_SUMS(i, v) store_fresh(partials + partial_index(product, split) + PARTIAL(i, v), sums[i][v]);
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         global int *arrived = arrivals + get_group_id(1) * get_num_groups(0) + get_group_id(0);
         if (item == 0) {

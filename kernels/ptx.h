@@ -38,7 +38,9 @@ INLINE float4 multiply_matrices(float4 sums, uint4 a, uint2 b) {
 // Orders this item's memory accesses for the whole device.
 #define FENCE_DEVICE() __asm__ volatile("fence.acq_rel.gpu;" ::: "memory")
 
-// Reads what another work-group wrote, past this one's own cache.
+// What work-groups hand to each other. Stores go straight through a work-group's own cache; loads must pass it by.
+INLINE void store_fresh(global float4 *target, float4 value) { *target = value; }
+
 INLINE float4 load_fresh(global const float4 *source) {
     float x, y, z, w;
     __asm__ volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(x), "=f"(y), "=f"(z), "=f"(w) : "l"(source));

@@ -68,6 +68,7 @@ class Network:
             graph = self.graph.rebuilt(inputs={name: tensors[name].shape for name in self.graph.inputs})
             plan = Plan(graph, tensors, self.resources, self._pool, self.launcher, **options)
             if len(self._plans) == _PLANS_KEPT:
+                self._finish()
                 del self._plans[next(iter(self._plans))]
         self._plans[key] = plan
         return plan
@@ -79,8 +80,7 @@ class Network:
             with self.device.errors():
                 yield
         except BaseException:
-            with suppress(cl.Error):
-                self.launcher.queue.finish()  # a CPU's kernels must not outlive the arrays that they use
+            self._finish()
             self._plans.clear()
             self.resources.constants.clear()  # some hold counts that only a whole run puts back
             self._pool = BufferPool(self.device)
@@ -146,6 +146,15 @@ class Network:
             cl.enqueue_copy(self.launcher.queue, flag, self.resources.overflow.buffer)
         if flag[0]:
             raise ModelError("This model's values are too large for float16. Run it without --half.")
+
+    def _finish(self) -> None:
+        """Before any memory is let go: a CPU's buffers are NumPy's, which the driver cannot keep alive."""
+        with suppress(cl.Error):
+            self.launcher.queue.finish()
+
+    def __del__(self) -> None:
+        if self.__dict__.get("_plans"):
+            self._finish()
 
     @cached_property
     def _result_pool(self) -> MemoryPool:

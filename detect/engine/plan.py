@@ -66,8 +66,9 @@ class Plan:
         self.half = resources.half or any(
             tensor.half for tensor in (*inputs.values(), *self.outputs.values())
         )
-        self._first: list[BoundLaunch] | None = launcher.bind(launches, self.half)
-        self._launches = [bound for bound in self._first if not bound.row.once]
+        self._all = launcher.bind(launches, self.half)  # kept whole: launches own the memory that they use
+        self._has_run = False
+        self._launches = [bound for bound in self._all if not bound.row.once]
         self._borrowed = [(bound.kernel, *use) for bound in self._launches for use in bound.borrowed]
 
     def enqueue(self, buffers: Mapping[Storage, cl.Buffer] | None = None) -> None:
@@ -75,11 +76,11 @@ class Plan:
         if buffers:
             for kernel, index, storage in self._borrowed:
                 kernel.set_arg(index, buffers[storage])
-        if self._first is None:
+        if self._has_run:
             self._launcher.enqueue(self._launches)
         else:
-            self._launcher.enqueue_first(self._first)
-            self._first = None
+            self._launcher.enqueue_first(self._all)
+            self._has_run = True
 
 
 def _fills_storage(tensor: Tensor, half: bool) -> bool:

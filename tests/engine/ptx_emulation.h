@@ -17,7 +17,16 @@ static void copy_bytes(local uchar *target, global const void *source, int size,
 #define AWAIT_COPIES(unfinished)
 #define FENCE_DEVICE()
 
-static float4 load_fresh(global const float4 *source) { return *source; }
+// Atomic, since Oclgrind knows of no fence between work-groups.
+static void store_fresh(global float4 *target, float4 value) {
+    for (int i = 0; i < 4; i++) atomic_xchg((global int *)target + i, ((int *)&value)[i]);
+}
+
+static float4 load_fresh(global const float4 *source) {
+    int bits[4];
+    for (int i = 0; i < 4; i++) bits[i] = atomic_or((global int *)source + i, 0);
+    return as_float4(vload4(0, bits));
+}
 
 #define LOAD_MATRICES(address) load_matrices(shared, traded, address)
 static uint4 load_matrices(local uchar *shared, local uint *traded, uint address) {
