@@ -1,6 +1,6 @@
 """Rows that time the command line as a whole process."""
 
-import shutil
+import re
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 from bench import folder, processes
 from bench.checks import boxes_differ
 from bench.harness import OURS, ROOT, Contender, Result, Row, Trial
-from bench.inputs import BUILT_IN, Inputs
+from bench.inputs import BUILT_IN, FILES, Inputs
 from bench.peers.runtimes import OPENCV
 from detect.models.load import load_model
 from tests.seeded_darknet import write_seeded_weights
@@ -26,7 +26,9 @@ def _weights(name: str, inputs: Inputs, scratch: Path) -> str | Path:
     for suffix in (".weights", ".caffemodel", ".onnx"):
         if network.with_suffix(suffix).exists():
             return network.with_suffix(suffix)
-    copy = Path(shutil.copy(network, scratch))
+    copy = scratch / network.name
+    # OpenCV applies the region layer's own threshold, where ours gives way to --conf.
+    copy.write_text(re.sub(r"(?m)^thresh\b.*", "thresh=0.25", network.read_text()))
     return Path(write_seeded_weights(copy, copy.with_suffix(".weights")))
 
 
@@ -36,13 +38,14 @@ def _command(model: str | Path, inputs: Inputs) -> processes.Command:
 
 def _against_opencv(name: str, inputs: Inputs, scratch: Path) -> Trial:
     weights = _weights(name, inputs, scratch)
-    settings = load_model(weights).preprocessing
+    model = load_model(weights)
+    settings, network = model.preprocessing, next(file for file in model.files if file.name == FILES[name])
     script: list[str | Path] = [
         inputs.peers,
         ROOT / "bench/peers/opencv_script.py",
         inputs.photo,
         weights,
-        inputs.file(name),
+        network,
     ]
     script += map(str, (settings.size[0], settings.mean[0], settings.scale[0]))
     ours = Contender(OURS, partial(processes.detect, _command(weights, inputs), scratch))

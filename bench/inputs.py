@@ -71,14 +71,13 @@ class Inputs:
         nodes.append(replace(last, op=replace(last.op, diou_beta=None)))
         return replace(model, graph=model.graph.rebuilt(nodes))
 
-    def photos(self, count: int, crowded: bool, preprocessing: Preprocessing) -> list[Pixels]:
+    def photos(self, count: int, crowded: bool, sized_for: Preprocessing | None) -> list[Pixels]:
         """Different photos of one size. A crowded one is sixteen copies side by side."""
         photo = cv2.imread(str(self.photo))
         if photo is None:
             raise FileNotFoundError(f"{self.photo} is not a photo")
         if crowded:
             photo = cv2.resize(np.tile(photo, (4, 4, 1)), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        if preprocessing.fit == "zoom":
-            # Seeded proposals are so near a tie that a peer's rounding of resized pixels would change them.
-            photo = cv2.resize(photo, preprocessing.place(*photo.shape[:2]).canvas[::-1])
+        if sized_for:
+            photo = cv2.resize(photo, sized_for.place(*photo.shape[:2]).canvas[::-1])
         return [np.roll(photo, 7 * index, 1) for index in range(count)]

@@ -32,6 +32,8 @@ class Case:
     batch: int = 1
     crowded: bool = False
     """Many objects, and a confidence threshold of 0.001."""
+    presized: bool = False
+    """The photo needs no resizing, whose rounding by peers would change this model's boxes on seeded weights."""
 
     @property
     def name(self) -> str:
@@ -49,7 +51,8 @@ class Task:
         self.model = model = inputs.model(case.model, case.size)
         self.conf = 0.001 if case.crowded else 0.25
         graph = with_thresholds(model.graph, conf=self.conf, iou=None, classes=None, max_det=300)
-        nms, photos = graph.nodes[-1].op, inputs.photos(case.batch, case.crowded, model.preprocessing)
+        photos = inputs.photos(case.batch, case.crowded, model.preprocessing if case.presized else None)
+        nms = graph.nodes[-1].op
         assert isinstance(nms, Nms)
         self.job = pipeline.Job(photos, model.preprocessing, nms, model.box_unit == "fraction")
         self.info = np.array([self.job.place.info(photos[0].shape[:2])] * case.batch, np.float32)
@@ -90,9 +93,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     heavy = partial(row, "Networks of mostly 3×3 convolutions")
     yield heavy(Case("yolov2", (416, 416)), 2, most_bytes=1.3e9, quick=True)
     yield heavy(Case("yolov3-tiny"), 1.5, quick=True)
-    for name in ("yolov2-tiny", "yolov3", "yolov4", "yolov4-tiny"):
+    for name in ("yolov2-tiny", "yolov3", "yolov4-tiny"):
         yield heavy(Case(name, (416, 416)), 1.5)
-    for name in ("ssd300", "faster-rcnn-zf", *BUILT_IN):
+    yield heavy(Case("yolov4", (416, 416), presized=True), 1.5)
+    yield heavy(Case("faster-rcnn-zf", presized=True), 1.5)
+    for name in ("ssd300", *BUILT_IN):
         yield heavy(Case(name), 1.5)
 
     light = partial(row, "Light networks")
