@@ -48,10 +48,7 @@ class PhotoError(InputError):
 def read_photo(path: str | os.PathLike[str]) -> Photo:
     """The first picture in a file, without its alpha. An InputError names the file and the cause."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            if os.fstat(file.fileno()).st_size > MAX_PHOTO_BYTES:
-                raise InputError(f"the file is past the limit of {MAX_PHOTO_BYTES // 10**9} GB for a photo")
-            data = file.readall()
+        data = _read(path)
     except (OSError, ValueError) as error:
         raise PhotoError(path, getattr(error, "strerror", None) or str(error)) from error
     try:
@@ -67,6 +64,25 @@ def read_photo(path: str | os.PathLike[str]) -> Photo:
     except Exception as error:  # the decoders raise a dozen kinds
         cause = f"the photo is cut short or damaged ({str(error).strip() or type(error).__name__})"
     raise PhotoError(path, cause)
+
+
+def _read(path: str | os.PathLike[str]) -> bytes:
+    """In few system calls, since after each a thread waits for the interpreter's lock."""
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        size = os.fstat(file).st_size
+        if size <= MAX_PHOTO_BYTES:
+            data = os.read(file, size)
+            if size and len(data) == size:
+                return data
+            with os.fdopen(file, "rb", closefd=False) as rest:  # a pipe, or a slow network disk
+                while len(data) <= MAX_PHOTO_BYTES and (more := rest.read(1 << 26)):
+                    data += more
+            if len(data) <= MAX_PHOTO_BYTES:
+                return data
+    finally:
+        os.close(file)
+    raise InputError(f"the file is past the limit of {MAX_PHOTO_BYTES // 10**9} GB for a photo")
 
 
 def _decode(data: bytes) -> Photo:

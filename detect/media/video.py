@@ -21,6 +21,7 @@ NETWORK_TIMEOUT = 15.0
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _EXACT_DURATIONS = ("mov", "matroska")
 """Containers whose stated length is no estimate."""
+_TRANSPORT_PACKETS = (188, 192, 204)
 
 
 class Picture(NamedTuple):
@@ -98,7 +99,7 @@ class Clip:
                         yield from decoder.decode(packet)
                     except av.FFmpegError:
                         self._note_damage()
-                elif packet.stream in self.audio:
+                elif packet.stream in self.audio and not packet.is_corrupt:
                     self._sound.append(packet)
         except InputError as error:
             self.error = str(error)
@@ -109,6 +110,10 @@ class Clip:
             yield from decoder.decode(None)
         except av.FFmpegError:
             self._note_damage()
+        if self._container.format.name == "mpegts" and self.source.kind == "video":
+            size = self.source.stamp[0]
+            if all(size % packet_size for packet_size in _TRANSPORT_PACKETS):
+                self._note_damage()
         is_exact = self._container.format.name.startswith(_EXACT_DURATIONS)
         if is_exact and reached < self.duration - 0.1 - 2 / self.rate:
             self.error = f"the video is cut short at {reached:.1f} s of {self.duration:.1f} s"

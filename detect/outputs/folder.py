@@ -15,6 +15,7 @@ CLAIMS = ".detect-files"
 CROPS = "crops"
 """Claimed as a whole, since its files' names depend on what is found."""
 _DRAFT = ".detect-draft"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _PROCESS = os.urandom(6).hex()
 _drafts = count()
 
@@ -42,8 +43,13 @@ class Folder:
     def write(self, name: str, data: bytes) -> None:
         draft = self.draft()
         try:
-            with open(draft, "wb", buffering=max(len(data), 2)) as file:
-                file.write(data)
+            # Bare calls, since each one that open() adds is a wait for the interpreter's lock.
+            file, rest = os.open(draft, _NEW_FILE, 0o666), memoryview(data)
+            try:
+                while rest:
+                    rest = rest[os.write(file, rest) :]
+            finally:
+                os.close(file)
             self.publish(draft, name)
         except OSError as error:
             discard(draft)
