@@ -67,7 +67,7 @@ class Report:
             self.flush()
             print_error(f"{printable(result.source)}: {result.error}")
         self._finished += outcome.is_last
-        if self._total > 1:
+        if self._total > MOST_TABLES:
             self._bars("Detecting", self._finished, self._total, self._unit)
 
     def add_failures(self, sources: Iterable[Source]) -> None:

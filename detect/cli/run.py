@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from detect.cli.report import Report
     from detect.outputs.window import Window
     from detect.pipeline.job import Job
+    from detect.pipeline.workers import Workers
+
+_STARTING = "Waiting for a worker"
 
 
 def _print_version(wanted: bool) -> None:
@@ -92,6 +95,9 @@ def command(
     conf: Conf = 0.25,
     as_json: Json = False,
     timing: ShowTiming = False,
+    processes: Annotated[
+        int, option(DEVICE, "Share a large folder among N, to feed a fast GPU.", metavar="N")
+    ] = 1,
     scheduler: Annotated[str | None, option(DEVICE, "Run on this Dask cluster.", metavar="ADDRESS")] = None,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
@@ -100,7 +106,7 @@ def command(
     """Find objects in photos and videos, on any OpenCL device.
 
     \b
-    detect photo.jpg                       print what is there; draw it in ./detections
+    detect photo.jpg                       a table, and a copy in ./detections
     detect photos/ --save coco,csv         a whole folder, with result files
     detect clip.mp4 --classes person,car   a video, with its sound kept
     detect camera:0 --show                 live, in a window
@@ -109,8 +115,9 @@ def command(
     from detect.cli.report import Report
 
     started = perf_counter()
-    if scheduler and (job_flags.show or timing):
-        raise InputError("--show and --timing are for this machine's device, and do not go with --scheduler.")
+    has_workers = bool(scheduler) or processes != 1
+    if has_workers and (job_flags.show or timing or (scheduler and processes != 1)):
+        raise InputError("--scheduler and --processes go neither together nor with --show or --timing.")
     job = job_flags.job(sources)
     with ExitStack() as stack:
         bars = stack.enter_context(Bars())
@@ -120,12 +127,11 @@ def command(
             raise typer.Exit(INPUT_FAILED)
         window = stack.enter_context(closing(_window())) if job_flags.show else None
         detector: Any
-        if scheduler:
-            from detect.pipeline.cluster import Cluster
-
-            bars("Waiting for a worker", 0, None)
-            detector = stack.enter_context(closing(Cluster(scheduler, model, conf=conf, **flags.keywords())))
-            bars("Waiting for a worker", 1, 1)
+        if has_workers:
+            bars(_STARTING, 0, None)
+            settings = flags.keywords() | {"conf": conf}
+            detector = stack.enter_context(closing(_workers(scheduler, processes, model, settings)))
+            bars(_STARTING, 1, 1)
         else:
             job.read_ahead()
             detector = flags.detector(model, conf=conf, timing=timing, on_progress=bars)
@@ -153,6 +159,13 @@ def _with_stdin(sources: list[str]) -> Iterator[str]:
             )
         else:
             yield source
+
+
+def _workers(scheduler: str | None, processes: int, model: str, settings: dict[str, Any]) -> "Workers":
+    from detect.pipeline.cluster import Cluster
+    from detect.pipeline.processes import Processes
+
+    return Cluster(scheduler, model, **settings) if scheduler else Processes(processes, model, **settings)
 
 
 def _window() -> "Window":

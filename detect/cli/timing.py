@@ -1,16 +1,16 @@
 """The timing tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich.console import Console
-from rich.text import Text
 
-from detect.cli.console import printable, table
+from detect.cli.console import printable
 from detect.timing import OpTiming, StageTiming, Timing
 
 WIDTH = 100
-_LONGEST_NAME = 20
+_MAY_SHRINK = {0: 3, 1: 4, 3: 2}
+"""The columns of names, kinds and kernels, with their claims on the width."""
 _SET_UP = ("load", "compile", "plan", "pack")
 _ARITHMETIC = {"conv", "matmul", "attention"}
 _CLOCK_WARNING = "This driver's event clock disagrees with the wall clock, so only the ops' shares are shown."
@@ -26,21 +26,16 @@ def print_ops(console: Console, timing: Timing) -> None:
     for op in timing.ops.values():
         kinds = "+".join(dict.fromkeys(kind for _, kind in op.parts)) or op.op
         shape = "×".join(map(str, op.shape[1:] if op.shape[:1] == (1,) and len(op.shape) > 1 else op.shape))
-        kernel = op.kernel.replace(f"{op.op}_", "").replace("+", " ")
+        kernel = op.kernel.replace(f"{op.op}_", "")
         times = (f"{1e3 * op.seconds / op.calls:.3f}", f"{1e3 * op.seconds:.2f}") if is_credible else ()
         share = "once" if op.once else f"{op.seconds / total:.1%}"
         rate = (_rate(op),) if is_credible else ()
-        rows.append((_shortened(op.name), kinds, shape, kernel, op.calls, *times, share, *rate))
+        rows.append((op.name, kinds, shape, kernel, op.calls, *times, share, *rate))
     measures = (">Mean", ">Total", ">Share", ">Rate") if is_credible else (">Share",)
     _print(console, ("Name", "Op", "Output", "Kernel", ">Calls", *measures), rows)
     console.print(
         f"Times are in ms. All ops: {1e3 * total:,.2f}" if is_credible else _CLOCK_WARNING, soft_wrap=True
     )
-
-
-def _shortened(name: str) -> str:
-    """Layers' names differ most at their ends."""
-    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
 
 
 def _rate(op: OpTiming) -> str:
@@ -66,14 +61,23 @@ def print_stages(console: Console, stages: Mapping[str, StageTiming], wall: floa
 
 
 def _print(console: Console, headings: tuple[str, ...], rows: list[Any]) -> None:
-    """In 100 columns, whatever the terminal: names wrap, and numbers never do."""
-    shown = table(headings, rows)
-    widths = [
-        max(len(printable(cell).lstrip(">")) for cell in cells) for cells in zip(headings, *rows, strict=True)
-    ]
-    while sum(widths) + 2 * (len(widths) - 1) > WIDTH:
-        widths[max((3, 1, 0), key=lambda column: widths[column] / (2, 1.5, 0, 1)[column])] -= 1
-    for column, width in zip(shown.columns, widths, strict=True):
-        column.width = width
-    for line in console.render_lines(shown, console.options.update_width(WIDTH), pad=False):
-        console.print(Text.assemble(*((part.text, part.style or "") for part in line)), soft_wrap=True)
+    """A line per row in 100 columns, whatever the terminal. Long names lose their starts."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(len(cell.lstrip(">")) for cell in column) for column in zip(headings, *cells, strict=True)]
+    gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else 1
+    while sum(widths) + gap * (len(widths) - 1) > WIDTH:
+        widths[max(_MAY_SHRINK, key=lambda column: widths[column] / _MAY_SHRINK[column])] -= 1
+
+    def line(row: Iterable[str]) -> str:
+        fitted = (
+            cell if len(cell) <= width else "…" + cell[len(cell) + 1 - width :]
+            for cell, width in zip(row, widths, strict=True)
+        )
+        sides = (str.rjust if heading.startswith(">") else str.ljust for heading in headings)
+        return (" " * gap).join(
+            side(cell, width) for side, cell, width in zip(sides, fitted, widths, strict=True)
+        )
+
+    heading = line(name.lstrip(">") for name in headings)
+    console.print(heading, style="bold", soft_wrap=True)
+    console.print("\n".join(["─" * len(heading), *map(line, cells)]), soft_wrap=True)

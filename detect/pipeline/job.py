@@ -14,9 +14,9 @@ from detect.outputs.names import name_outputs
 from detect.outputs.result import Result
 from detect.outputs.saver import Saver
 from detect.outputs.tables import TABLES
-from detect.pipeline.cluster import Cluster
 from detect.pipeline.detecting import Finder, detect_frames
 from detect.pipeline.reading import Reader, Reading
+from detect.pipeline.workers import Workers
 from detect.pipeline.writing import Outcome, write
 
 DEFAULT_OUTPUT = "detections"
@@ -45,7 +45,7 @@ class Job:
         self._reading = Reading(stride, keep_sound=annotate)
         self.sources = list(without_outputs(find_sources(sources), folder.path))
         if not self.sources:
-            raise InputError("There are no photos or videos to read.")
+            raise InputError("There are no photos or videos to read. Earlier outputs do not count.")
         if resume and not (annotate or formats):
             raise InputError("There is nothing to resume, since nothing is saved.")
         self._names = name_outputs(self.sources)
@@ -83,12 +83,12 @@ class Job:
         """Ends the run once what is under way is written. Any thread or signal handler may call it."""
         self._reading.stop.set()
 
-    def run(self, detector: Finder | Cluster) -> Iterator[Result]:
+    def run(self, detector: Finder | Workers) -> Iterator[Result]:
         """Each result, in order, once its files are written. A resumed run repeats the earlier ones."""
         with closing(self.outcomes(detector)) as outcomes:
             yield from (outcome.result for outcome in outcomes if outcome.result)
 
-    def outcomes(self, detector: Finder | Cluster) -> Generator[Outcome, None, None]:
+    def outcomes(self, detector: Finder | Workers) -> Generator[Outcome, None, None]:
         """`run`, telling also where each source ends."""
         folder, classes = self._saver.folder, detector.names
         with ExitStack() as stack:
@@ -122,8 +122,8 @@ class Job:
                 table.publish()
             self.is_complete = True
 
-    def _process(self, detector: Finder | Cluster, sources: list[Source]) -> Generator[Outcome, None, None]:
-        if isinstance(detector, Cluster):
+    def _process(self, detector: Finder | Workers, sources: list[Source]) -> Generator[Outcome, None, None]:
+        if isinstance(detector, Workers):
             yield from detector.process(sources, self._saver, self._names, self._reading)
             return
         with closing(iter(self._reader or Reader(sources, self._reading))) as frames:
@@ -152,7 +152,7 @@ class Job:
         files = self._saver.files(source, self._names[source.location])
         return all(os.path.exists(self._saver.folder / name) for name in files)  # noqa: PTH110
 
-    def _settings(self, detector: Finder | Cluster) -> dict[str, Any]:
+    def _settings(self, detector: Finder | Workers) -> dict[str, Any]:
         saver = self._saver
         ours = {"save": sorted(saver.formats), "annotate": saver.annotate, "stride": self._reading.stride}
         return detector.settings | ours

@@ -174,6 +174,11 @@ def test_a_run_broken_in_every_way_resumes_to_the_same_files(tmp_path, collectio
     assert files(tmp_path / "detections") == files(tmp_path / "whole")
 
 
+def test_several_processes_write_the_same_files(tmp_path, collection):
+    assert cli(*collection, "--processes", "2")[:2] == cli(*collection, "-o", "whole")[:2]
+    assert files(tmp_path / "detections") == files(tmp_path / "whole")
+
+
 def test_a_cluster_that_loses_a_worker_writes_the_same_files(tmp_path, collection):
     from distributed import LocalCluster
 

@@ -87,7 +87,9 @@ def test_a_change_of_size_loses_no_frame(tmp_path, format):
     assert len(set(times)) == 24 and times == sorted(times)
 
 
-@pytest.mark.parametrize(("name", "options"), [("v.mp4", {"movflags": "faststart"}), ("v.mkv", {}), ("v.ts", {})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("v.mp4", {"movflags": "faststart"}), ("v.mkv", {}), ("v.ts", {})]
+)
 def test_a_cut_clip_keeps_its_frames_and_is_reported(tmp_path, name, options):
     path = video(tmp_path / name, [n / 25 for n in range(50)], container_options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2 + 1])

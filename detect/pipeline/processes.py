@@ -1,0 +1,58 @@
+"""Workers on this machine, for a GPU that outruns what one interpreter can feed it."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing.connection import Connection
+from threading import Thread
+from typing import Any
+
+from detect.errors import DeviceError, InputError
+from detect.media.sources import Spec
+from detect.pipeline.workers import Workers
+
+MOST_PROCESSES = 60
+_DIED = "A worker process died, perhaps for lack of memory. Try fewer --processes."
+
+
+class Processes(Workers):
+    def __init__(self, count: int, model: Spec = "builtin-yolo", **settings: Any) -> None:
+        if not 1 <= count <= MOST_PROCESSES:
+            raise InputError(f"There can be 1 to {MOST_PROCESSES} processes, not {count}.")
+        self._processes = count
+        context = multiprocessing.get_context("spawn")  # OpenCL does not survive a fork
+        lifeline, self._lifeline = context.Pipe(duplex=False)
+        self._pool = ProcessPoolExecutor(count, context, _follow_parent, (lifeline,))
+        super().__init__(model, settings)
+
+    def _count(self) -> int:
+        return self._processes
+
+    def _submit(self, task: Callable[[], Any]) -> Any:
+        try:
+            return self._pool.submit(task)
+        except BrokenExecutor:
+            raise DeviceError(_DIED) from None
+
+    def _wait(self, future: Any, seconds: float) -> Any:
+        try:
+            return future.result(seconds)
+        except BrokenExecutor:
+            raise DeviceError(_DIED) from None
+
+    def close(self) -> None:
+        self._lifeline.close()
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent(lifeline: Connection) -> None:
+    """A worker ends at once when its parent closes the pipe or is killed, and leaves Ctrl-C to it."""
+
+    def watch() -> None:
+        lifeline.poll(None)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Thread(target=watch, daemon=True).start()
