@@ -25,7 +25,7 @@ INLINE vec load_run(TENSOR(x), int index, int step, int count) {
 #if CPU
     const vec values = step == 1 ? LOAD_VEC(x, index) : LOAD_SPACED(x, index, step, count);
 #else
-    const ivec at = index + min(LANES, count - 1) * step;  // with no branch, so that loads overlap
+    const ivec at = index + min(LANES, (ivec)(count - 1)) * step;  // with no branch, so that loads overlap
     const vec values = (vec)(LOAD(x, at.x), LOAD(x, at.y), LOAD(x, at.z), LOAD(x, at.w));
 #endif
     return LANES < count ? values : (vec)-INFINITY;

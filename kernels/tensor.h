@@ -28,8 +28,14 @@ typedef union {
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
-#if CPU
+// PoCL ignores the standard prefetch(). Compilers that go through SPIR lack the builtin.
+#if CPU && !defined(__SPIR__)
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define PREFETCH(address)
+#endif
+
+#if CPU
 #define OVERLAPPED ROLLED
 #else
 // For a loop of loads: a GPU has several under way only if they are written out.
