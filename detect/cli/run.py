@@ -154,9 +154,8 @@ def _with_stdin(sources: list[str]) -> Iterator[str]:
     for source in sources:
         if source == "-":
             data = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
-            yield from map(
-                os.fsdecode, filter(bytes.strip, data.split(b"\0") if b"\0" in data else data.splitlines())
-            )
+            for line in filter(bytes.strip, data.split(b"\0") if b"\0" in data else data.splitlines()):
+                yield os.fsdecode(line if os.path.lexists(line) else line.strip())
         else:
             yield source
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
+from time import monotonic
 from typing import Any, NamedTuple
 
 import av
@@ -21,6 +22,8 @@ NETWORK_TIMEOUT = 15.0
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _EXACT_DURATIONS = ("mov", "matroska")
 """Containers whose stated length is no estimate."""
+_UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
+"""Formats for which FFmpeg invents 25 frames a second; live, they are timed by their arrival."""
 _TRANSPORT_PACKETS = (188, 192, 204)
 
 
@@ -69,10 +72,14 @@ class Clip:
     def pictures(self) -> Iterator[Picture]:
         """Every frame that can be decoded, at rising times. Damage is noted in `error`."""
         number, time = -1, Fraction(-1)
+        is_untimed = self.is_live and self._container.format.name in _UNTIMED
+        began = monotonic()
         for number, image in enumerate(self._decode()):
             if image.is_corrupt:
                 self._note_damage()
             stated = None if image.pts is None else image.pts * self.video.time_base - self.start
+            if is_untimed:
+                stated = max(Fraction(round(1000 * (monotonic() - began)), 1000), time + Fraction(1, 1000))
             time = stated if stated is not None and stated > time and stated >= 0 else self.end
             self.end = time + (image.duration * self.video.time_base or 1 / self.rate)
             yield Picture(number, time, image)

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import groupby
 from threading import Lock
 
 import cv2
@@ -97,17 +98,21 @@ def _tag(label: str, class_id: int, score: str, size: int) -> Pixels:
 
 @lru_cache(2048)
 def _text(text: str, class_id: int, size: int) -> Pixels:
-    """A strip of text on its class's colour. A name that no installed font can write becomes its number."""
-    colour = _colour(class_id)
+    """A strip of text on its class's colour. A name that the installed fonts cannot write becomes its number."""
+    text = "".join(filter(str.isprintable, text[:_LONGEST_LABEL])) or " "
+    by_script = ["".join(run) for _, run in groupby(text, str.isascii)]
+    with _font_lock:
+        choices = ([text], by_script, [f"class {class_id}"])
+        runs = next(runs for runs in choices if all(font_for(run, size) for run in runs))
+        return np.concatenate([_rendered(run, _colour(class_id), size) for run in runs], axis=1)
+
+
+def _rendered(text: str, colour: Colour, size: int) -> Pixels:
     blue, green, red = colour
     ink = (16, 16, 16) if 0.299 * red + 0.587 * green + 0.114 * blue > 130 else (255, 255, 255)
-    text = "".join(filter(str.isprintable, text[:_LONGEST_LABEL]))
-    with _font_lock:
-        if font_for(text, size) is None:
-            text = f"class {class_id}"
-        font = font_for(text, size)
-        assert font
-        strip = Image.new("RGB", (max(round(font.getlength(text)), 1), round(size * 1.4)), colour)
-        weight = size / 60  # a light stroke keeps thin letters legible through compression
-        ImageDraw.Draw(strip).text((0, round(size * 1.05)), text, ink, font, "ls", stroke_width=weight)
+    font = font_for(text, size)
+    assert font
+    strip = Image.new("RGB", (max(round(font.getlength(text)), 1), round(size * 1.4)), colour)
+    weight = size / 60  # a light stroke keeps thin letters legible through compression
+    ImageDraw.Draw(strip).text((0, round(size * 1.05)), text, ink, font, "ls", stroke_width=weight)
     return np.asarray(strip)

@@ -6,7 +6,7 @@ JSON lines: the version and settings, then each source's results followed by `{"
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from detect.errors import InputError
 from detect.outputs.folder import Folder
@@ -17,12 +17,22 @@ VERSION = 1
 _FINISHED = b'{"finished":'
 
 
+class Key(NamedTuple):
+    """A source's outputs, and the size and time of change of the file that they were made from."""
+
+    picture: str
+    stem: str
+    size: int
+    changed: int
+
+
 class Journal:
     def __init__(self, folder: Folder, settings: dict[str, Any], resume: bool) -> None:
         self._folder = folder
         self._path = Path(folder / NAME)
         self._header = json.dumps({"version": VERSION, "settings": settings}).encode() + b"\n"
-        self._starts: dict[str, int] = {}
+        self._latest: dict[str, tuple[Key, int]] = {}
+        """For each output, what it was last made from, and where those lines start."""
         self._length = 0
         self._file: BinaryIO | None = None
         if resume and self._path.exists():
@@ -34,7 +44,9 @@ class Journal:
             self._length = file.tell()
             for line in file:
                 if line.startswith(_FINISHED) and line.endswith(b"\n"):
-                    self._starts[self._parse(line)["finished"]] = self._length
+                    if fields := self._parse(line)["finished"]:
+                        key = Key(*fields)
+                        self._latest[key.picture] = key, self._length
                     self._length = file.tell()
 
     def _parse(self, line: bytes) -> dict[str, Any]:
@@ -74,22 +86,22 @@ class Journal:
         assert self._file
         self._file.raw.close()  # type: ignore[attr-defined]  # unflushed lines belong to no finished source
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._starts
+    def __contains__(self, key: Key) -> bool:
+        return key.picture in self._latest and self._latest[key.picture][0] == key
 
     def add(self, result: Result) -> None:
         assert self._file
         self._file.write(json.dumps(result.as_json()).encode() + b"\n")
 
-    def finish(self, key: str | None) -> None:
+    def finish(self, key: Key | None) -> None:
         """Closes a source's lines. With no key it failed, and a resumed run tries it again."""
         assert self._file
         self._file.write(_FINISHED + json.dumps(key).encode() + b"}\n")
         self._file.flush()
 
-    def replay(self, key: str, source: str, classes: Sequence[str]) -> Iterator[Result]:
+    def replay(self, key: Key, source: str, classes: Sequence[str]) -> Iterator[Result]:
         with self._path.open("rb") as file:
-            file.seek(self._starts[key])
+            file.seek(self._latest[key.picture][1])
             for line in file:
                 if line.startswith(_FINISHED):
                     return

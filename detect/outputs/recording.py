@@ -36,7 +36,7 @@ class Recording:
         video.pix_fmt = "yuv420p"
         video.thread_type = "FRAME"
         # The source's own clock keeps times exact, unless it is too coarse to part two frames or too fine for MP4.
-        is_usable = Fraction(1, 1_000_000) <= clip.video.time_base <= 1 / clip.rate
+        is_usable = not clip.is_live and Fraction(1, 1_000_000) <= clip.video.time_base <= 1 / clip.rate
         self._tick: Fraction = clip.video.time_base if is_usable else Fraction(1, 90_000)
         video.time_base = video.codec_context.time_base = self._tick
         if aspect := clip.video.sample_aspect_ratio:

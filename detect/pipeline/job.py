@@ -9,7 +9,7 @@ from detect.errors import InputError
 from detect.media.sources import Source, Spec, find_sources
 from detect.outputs import labels
 from detect.outputs.folder import CROPS, Folder, without_outputs
-from detect.outputs.journal import Journal
+from detect.outputs.journal import Journal, Key
 from detect.outputs.names import name_outputs
 from detect.outputs.result import Result
 from detect.outputs.saver import Saver
@@ -141,10 +141,9 @@ class Job:
             if outcome.is_last:
                 return
 
-    def _key(self, source: Source) -> str:
-        """Changes when the file does, or the names of its outputs."""
+    def _key(self, source: Source) -> Key:
         names = self._names[source.location]
-        return f"{names.picture}|{names.stem}|{source.stamp[0]}|{source.stamp[1]}"
+        return Key(names.picture, names.stem, *source.stamp)
 
     def _is_finished(self, source: Source, journal: Journal) -> bool:
         if not self._resume or source.error or self._key(source) not in journal:

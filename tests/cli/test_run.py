@@ -45,7 +45,7 @@ def test_event_times_that_cannot_be_believed_are_not_shown(monkeypatch):
 def test_json_agrees_with_python_and_failures_make_status_1(tmp_path, monkeypatch):
     (tmp_path / "empty.jpg").touch()
     shutil.copy(ASTRONAUT, os.fsdecode(b"\xe9.jpg"))
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"empty.jpg\r\n\r\nnope.jpg\n\xe9.jpg\n")))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"empty.jpg \r\n\r\nnope.jpg\n\xe9.jpg\n")))
     status, out, err = cli(ASTRONAUT, "-", "--json", *SMALL)
     good, empty, missing, again = records(out)
     assert status == 1

@@ -35,5 +35,11 @@ def test_names_in_other_scripts_are_written(one, other):
     assert not np.array_equal(drawn(400, 300, one)[1], drawn(400, 300, other)[1])
 
 
+def test_a_name_may_mix_scripts_that_no_one_font_has():
+    if font_for("猫", 12) is None:
+        pytest.skip("no installed font has this script")
+    assert not np.array_equal(drawn(400, 300, "猫 cat")[1], drawn(400, 300, "猫 dog")[1])
+
+
 def test_a_name_that_no_font_has_becomes_its_number():
     np.testing.assert_array_equal(drawn(400, 300, "\U00018b00")[1], drawn(400, 300, "class 0")[1])

@@ -140,6 +140,13 @@ def test_resume_refuses_other_settings(tmp_path, finder, options):
     assert files(tmp_path) == before
 
 
+def test_resume_does_not_trust_an_output_that_another_photo_has_taken(tmp_path):
+    one, other = photo(tmp_path / "a/x.png"), photo(tmp_path / "b/x.png", scene(64, 64, None))
+    for source in (one, other, one):
+        run(source, resume=True)
+    assert Image.open("detections/x.png").size == (128, 96)
+
+
 def test_runs_can_share_an_output_folder(tmp_path):
     album(tmp_path / "in", 30)
     slow = Job("in", save=["coco"]).run(RedFinder())

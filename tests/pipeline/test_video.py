@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from detect import Job, stream
-from tests.samples import BOX, RedFinder, files, played, scene, shown, video
+from tests.samples import BOX, RedFinder, files, photo, played, scene, shown, video
 
 
 @pytest.fixture(autouse=True)
@@ -160,6 +160,29 @@ def test_a_stream_is_recorded_until_stopped_and_its_password_is_nowhere(tmp_path
     (recording,) = (tmp_path / "out").glob("*.mp4")
     assert len(played(recording)) == len(records) == 5
     assert "s3cret" not in json.dumps(records) + repr(files(tmp_path / "out"))
+
+
+def test_a_camera_that_sends_bare_jpegs_is_timed_by_their_arrival(tmp_path, serve):
+    data = photo(tmp_path / "x.jpg").read_bytes()
+    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(data), data)
+    began = time.monotonic()
+    results = run(serve(part * 1000), "out")
+    assert results[-1].frame == 999
+    assert results[-1].time <= time.monotonic() - began + 1
+    assert len(played(next((tmp_path / "out").glob("*.mp4")))) == len(results)
+
+
+def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
+    resource = pytest.importorskip("resource")
+    video("v.mp4", [n / 25 for n in range(100)], sound="aac")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        last = run("v.mp4")[-1]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "could not be written" in last.error
+    assert sorted(files(tmp_path / "detections")) == [".detect-files", ".detect-run.jsonl"]
 
 
 def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
