@@ -31,18 +31,23 @@ _TEXT_TYPES = (str, str | None, list[str], list[str] | None)
 INPUT_FAILED, COULD_NOT_START, INTERRUPTED = 1, 2, 130
 
 
-class _Main(TyperCommand):
+class _Command(TyperCommand):
+    def get_help_option(self, ctx: Any) -> Any:
+        option = super().get_help_option(ctx)
+        _convert_only_if_needed(option, is_text=False)
+        _hide_python_type(option)
+        return option
+
+
+class _Main(_Command):
     """`detect SOURCE...`, which hands over when its first word names a command."""
 
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
         if args and args[0] in COMMANDS:
-            return _build(args[0]).make_context(f"{info_name} {args[0]}", args[1:], parent, **extra)
+            return _build(args[0], cls=_Command).make_context(
+                f"{info_name} {args[0]}", args[1:], parent, **extra
+            )
         return super().make_context(info_name, args, parent, **extra)
-
-    def get_help_option(self, ctx: Any) -> Any:
-        option = super().get_help_option(ctx)
-        _convert_only_if_needed(option, is_text=False)
-        return option
 
     def invoke(self, ctx: Any) -> Any:
         return super().invoke(ctx) if ctx.command is self else ctx.command.invoke(ctx)
@@ -56,7 +61,14 @@ def _build(name: str, **settings: Any) -> Any:
     for parameter in command.params:
         annotation = function.__annotations__.get(parameter.name or "")
         _convert_only_if_needed(parameter, next(iter(get_args(annotation)), None) in _TEXT_TYPES)
+        _hide_python_type(parameter)
     return command
+
+
+def _hide_python_type(parameter: Any) -> None:
+    """Typer would print `<bool>` beside a flag, and `<list[str]>` beside the sources."""
+    if getattr(parameter, "is_flag", True):  # only options have the attribute
+        parameter.display_type_rich = lambda *_, **__: ""
 
 
 def _convert_only_if_needed(parameter: Any, is_text: bool) -> None:

@@ -114,6 +114,7 @@ def test_help_and_version_need_no_opencl(tmp_path):
     assert page.returncode == 0 and "detect bench" in page.stdout and "What to keep" in page.stdout
     assert failed.returncode == 2 and "pip install" in failed.stderr and "Traceback" not in failed.stderr
     assert "\x1b[31m" not in failed.stderr
+    assert "<bool>" not in page.stdout and "<list" not in page.stdout
     assert cli("--version")[1] == f"detect {detect.__version__}\n"
 
 
