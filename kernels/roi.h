@@ -71,14 +71,34 @@ INLINE bool read_roi(Roi *roi, TENSOR(rois), int number, RoiRule rule, Tensor x,
 
 // Channel c of x lies at c / BLOCK * block_stride + c % BLOCK * x.stride[CHANNEL]. The bins of y lie at even
 // steps. All rois take one block before any takes the next, so that the block stays in a cache.
-#define ROI_ARGUMENTS TENSOR(y), TENSOR(x), int block_stride, TENSOR(rois), RoiRule rule
 
 #if CPU
 
-kernel void ROI_KERNEL(ROI_ARGUMENTS) {
+// Fills x from one block of `planes`, which is (batch, channels, cells) with at least WIDTH adjacent cells.
+INLINE void pack_block(TENSOR(x), TENSOR(planes), int block) {
+    const int cells = planes.size[2], last = planes.size[1] - 1;
+    ROLLED for (int n = 0; n < planes.size[0]; n++) {
+        ROLLED for (int next = 0; next < cells; next += WIDTH) {
+            const int cell = MIN(next, cells - WIDTH), from = n * planes.stride[0] + cell;
+            vec square[WIDTH];
+            UNROLL for (int i = 0; i < WIDTH; i++)
+                square[i] = LOAD_VEC(planes, from + MIN(block * BLOCK + i, last) * planes.stride[1]);
+            transpose(square);
+            UNROLL for (int i = 0; i < WIDTH; i++)
+                STORE_SOME(x, n * x.stride[BATCH] + (cell + i) * BLOCK, square[i], WIDTH);
+        }
+    }
+}
+
+// If `room` is not 0, each item has so many values of x's storage, into which it packs the blocks that it needs.
+kernel void ROI_KERNEL(TENSOR(y), global void *x_data, Tensor x, int block_stride, TENSOR(rois), RoiRule rule,
+                       TENSOR(planes), int room) {
     const int count = y.size[BATCH], bins = y.size[ROW] * y.size[COLUMN], bin_step = y.stride[COLUMN];
+    x.offset += get_global_id(1) * room;
+    int packed = -1;
     FOR_OUTER(job, count * ((y.size[CHANNEL] + BLOCK - 1) / BLOCK)) {
         const int block = (uint)job / count, number = job - block * count;
+        if (DENSE && room && block != packed) pack_block(PASS(x), PASS(planes), packed = block);
         Roi roi = {0};
         const bool usable = read_roi(&roi, PASS(rois), number, rule, x, y);
         roi.origin += block * block_stride, roi.channels = y.size[CHANNEL] - block * BLOCK;
@@ -109,7 +129,7 @@ kernel void ROI_KERNEL(ROI_ARGUMENTS) {
 
 // A work-group takes one block of one roi. Neighbouring items read neighbouring channels of a cell, and then
 // trade values through local memory, to write whatever is adjacent in y.
-kernel void ROI_KERNEL(ROI_ARGUMENTS) {
+kernel void ROI_KERNEL(TENSOR(y), TENSOR(x), int block_stride, TENSOR(rois), RoiRule rule) {
     local float tile[BLOCK * RUN];
     const int count = y.size[BATCH], bins = y.size[ROW] * y.size[COLUMN], team = BLOCK / WIDTH;
     const int jobs = count * ((y.size[CHANNEL] + BLOCK - 1) / BLOCK);

@@ -41,9 +41,9 @@ def random_rois(count, batch=2, reach=14):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_awkward_rois_on_a_packed_map(device, op):
-    network = check_op(device, op, noise(2, 19, 6, 7), np.vstack([random_rois(3), AWKWARD]))
-    assert len(kernels_of(network)) > 1
+@pytest.mark.parametrize("channels", [5, 35])
+def test_awkward_rois_on_a_packed_map(device, op, channels):
+    check_op(device, op, noise(2, channels, 6, 7), np.vstack([random_rois(3), AWKWARD]))
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])
@@ -61,8 +61,8 @@ def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
     if "cpu" not in devices:
         pytest.skip("a GPU packs the whole map at once")
     monkeypatch.setattr("detect.engine.rules.roi._CPU_PACKED_VALUES", 1)
-    network = check_op(devices["cpu"], OPS[0], noise(2, 70, 5, 4), random_rois(2))
-    assert kernels_of(network).count("transposed_copy") > 1
+    network = check_op(devices["cpu"], OPS[0], noise(2, 70, 3, 4), random_rois(2))
+    assert kernels_of(network).count("roi_pool") > 1
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])

@@ -57,12 +57,18 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
 
     def cut_out(patches: Tensor, source: Tensor, block_stride: int, squares: int = 0) -> None:
         grid = _grid(step, rois.shape[0] * ceil_div(patches.shape[1], block))
-        step.launch(
-            kernel, grid, patches, source, block_stride, rois, settings + pack(squares), program=program
-        )
+        arguments = patches, source, block_stride, rois, settings + pack(squares)
+        step.launch(kernel, grid, *arguments, *((source, 0) if step.traits.is_cpu else ()), program=program)
 
     if planes is None or not packs:
         cut_out(y, x, block * x.strides[1] if channels > block else 0)
+        return
+    cores = step.traits.compute_units
+    if step.traits.is_cpu and _suits_own_packing(planes, block, cores):
+        strides = rows * columns * block, 1, columns * block, block
+        rooms = replace(step.scratch(cores, block_values), shape=x.shape, strides=strides)
+        arguments = y, rooms, 0, rois, settings + pack(0), planes, block_values
+        step.launch(kernel, Grid((1, cores), (1, 1)), *arguments, program=program)
         return
     # Pooling on a GPU is bound by reading cells, and a second map with the maxima of 2×2 squares reads a quarter.
     has_squares = kernel == "roi_pool" and not step.traits.is_cpu and y.count * 2 > x.count
@@ -82,6 +88,13 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         if has_squares:
             pool(Pool("max", (2, 2), (1, 1), (0, 0, 1, 1)), step, replace(as_map, offset=squares), as_map)
         cut_out(y.sliced(1, part), source, packed.strides[1], squares)
+
+
+def _suits_own_packing(planes: Tensor, block: int, cores: int) -> bool:
+    """Whether each core can pack blocks for itself. Reading what another core packed can take twice as long."""
+    batch, channels, cells = planes.shape
+    fits = cores * batch * cells * block <= MAX_ELEMENTS
+    return fits and planes.is_innermost(2) and cells >= block and ceil_div(channels, block) >= cores
 
 
 def _pack(step: Step, planes: Tensor, packed: Tensor) -> None:
