@@ -20,3 +20,24 @@ INLINE void finish(CONV_ARGUMENTS, vec sums, int at, int at_residual, int count)
     CHECK_RANGE(y, sums, count, overflow);
     STORE_SOME(y, at, sums, count);
 }
+
+#if CPU
+// The usual endings are short enough to write out for every sum in registers: a ramp, and a whole or half vec.
+INLINE bool finish_plainly(const Conv conv, int count) {
+    return conv.activation.curve == RAMP && !conv.has_residual && (count >= WIDTH || count == WIDTH / 2);
+}
+
+INLINE void store_plainly(global float *target, vec value, int count) {
+#if WIDTH == 16
+    typedef loose_float8 half_vec;
+#elif WIDTH == 8
+    typedef loose_float4 half_vec;
+#else
+    typedef float2 __attribute__((aligned(4))) half_vec;
+#endif
+    if (count >= WIDTH)
+        *(global loose_vec *)target = value;
+    else
+        *(global half_vec *)target = value.lo;
+}
+#endif

@@ -1,23 +1,79 @@
 // Depthwise convolution, on any device. An item makes a strip of pixels in one row, a vec of channels at a time.
 #include "conv.h"
 
-#if CPU
-#define STRIP 8
-#else
-#define STRIP 4
-#endif
+#define STRIP (CPU ? 10 : 4)
+#define WIDEST 5  // of the windows that have a form of their own
 
-// With a width and step known at compile time, each input is loaded once per row of the window.
-INLINE void add_window_row(vec *sums, TENSOR(x), int line, int left, global const vec *weights, const int width,
+// With the window's width and step known at compile time, each input is loaded once per row of the window.
+INLINE void add_window_row(vec *sums, TENSOR(x), long at, int left, global const vec *weights, const int width,
                            const int step) {
-    vec taps[5];
-    FOR_UP_TO(k, width, 5) taps[k] = weights[k];
-    FOR_UP_TO(i, (STRIP - 1) * step + width, 2 * STRIP + 3) {
-        if ((uint)(left + i) >= x.size[COLUMN]) continue;
-        const vec value = LOAD_CHANNELS(x, line + (left + i) * x.stride[COLUMN]);
-        FOR_UP_TO(k, width, 5) {
+    const int length = (STRIP - 1) * step + width;
+    vec taps[WIDEST];
+    FOR_UP_TO(k, width, WIDEST) taps[k] = weights[k];
+    global const float *input = (global const float *)x_data + x.offset + at;
+    FOR_UP_TO(i, length, 2 * STRIP + WIDEST) {
+        // A CPU's strips lie within the output, so only their ends can be padding.
+        const bool inside = (CPU && i >= width / 2 && i < length - width / 2) || (uint)(left + i) < x.size[COLUMN];
+#if CPU
+        const vec value = inside ? *(global const loose_vec *)input : (vec)0;
+        input += x.stride[COLUMN];
+#else
+        const vec value = inside ? LOAD_CHANNELS(x, (int)at + i * x.stride[COLUMN]) : (vec)0;
+#endif
+        FOR_UP_TO(k, width, WIDEST) {
             if (step == 1 && i >= k && i - k < STRIP) sums[i - k] += value * taps[k];
             if (step == 2 && i >= k && (i - k) % 2 == 0 && (i - k) / 2 < STRIP) sums[(i - k) / 2] += value * taps[k];
+        }
+    }
+}
+
+INLINE void add_any_window_row(vec *sums, TENSOR(x), int at, int left, global const vec *taps, Window w) {
+    ROLLED for (int j = 0; j < w.columns; j++) {
+        UNROLL for (int i = 0; i < STRIP; i++) {
+            const int across = i * w.column_step + j * w.column_dilation;
+            if ((uint)(left + across) < x.size[COLUMN])
+                sums[i] += LOAD_CHANNELS(x, at + across * x.stride[COLUMN]) * taps[j];
+        }
+    }
+}
+
+// A width of 0 is the form for any window.
+INLINE void depthwise_strips(const int width, const int step, CONV_ARGUMENTS, global const vec *weights,
+                             global const vec *bias) {
+    const Window w = conv.window;
+    const int strips = (conv.columns + STRIP - 1) / STRIP;
+    FOR_OUTER(index, y.size[BATCH] * conv.rows * strips) {
+        const Pixel p = locate(index, conv.rows, strips);
+        // On a CPU the last strip moves back to fit, and makes some pixels again.
+        const int column = CPU && width ? MIN(p.column * STRIP, conv.columns - STRIP) : p.column * STRIP;
+        const int top = p.row * w.row_step - w.top, left = column * w.column_step - w.left;
+        FOR_VECTORS(c, y.size[CHANNEL]) {
+            vec sums[STRIP], results[STRIP];
+            UNROLL for (int i = 0; i < STRIP; i++) sums[i] = bias[(uint)c / WIDTH];
+            global const vec *taps = weights + (uint)c / WIDTH * w.rows * w.columns;
+            ROLLED for (int k = 0, row = top; k < w.rows; k++, row += w.row_dilation, taps += w.columns) {
+                if ((uint)row >= x.size[ROW]) continue;
+                if (width)
+                    add_window_row(sums, PASS(x), PIXEL(x, p.n, row, left) + c, left, taps, width, step);
+                else
+                    add_any_window_row(sums, PASS(x), PIXEL(x, p.n, row, left) + c, left, taps, w);
+            }
+            const int at = PIXEL(y, p.n, p.row, column) + c, count = y.size[CHANNEL] - c;
+#if CPU
+            if (width && finish_plainly(conv, count)) {
+                global float *output = (global float *)y_data + y.offset + at;
+                UNROLL for (int i = 0; i < STRIP; i++, output += y.stride[COLUMN])
+                    store_plainly(output, ramp(conv.activation, sums[i]), count);
+                continue;
+            }
+#endif
+            UNROLL for (int i = 0; i < STRIP; i++) results[i] = sums[i];
+#if CPU
+            ROLLED for (int i = 0; i < MIN(STRIP, conv.columns - column); i++)
+#else
+            FOR_UP_TO(i, conv.columns - column, STRIP)
+#endif
+                finish(PASS_CONV, results[i], at + i * y.stride[COLUMN], PIXEL(residual, p.n, p.row, column + i) + c, count);
         }
     }
 }
@@ -25,43 +81,15 @@ INLINE void add_window_row(vec *sums, TENSOR(x), int line, int left, global cons
 // weights is (channels / WIDTH, window rows, window columns) of vec.
 kernel void conv_depthwise(CONV_ARGUMENTS, global const vec *weights, global const vec *bias) {
     const Window w = conv.window;
-    const int strips = (conv.columns + STRIP - 1) / STRIP;
-    const int form = w.column_dilation == 1 ? w.columns * 8192 + w.column_step : 0;
-    FOR_OUTER(index, y.size[BATCH] * conv.rows * strips) {
-        const Pixel p = locate(index, conv.rows, strips);
-        const int column = p.column * STRIP, left = column * w.column_step - w.left;
-        FOR_VECTORS(c, y.size[CHANNEL]) {
-            vec sums[STRIP];
-            UNROLL for (int i = 0; i < STRIP; i++) sums[i] = bias[c / WIDTH];
-            ROLLED for (int k = 0; k < w.rows; k++) {
-                const int row = p.row * w.row_step - w.top + k * w.row_dilation;
-                if ((uint)row >= x.size[ROW]) continue;
-                const int line = PIXEL(x, p.n, row, 0) + c;
-                global const vec *taps = weights + (c / WIDTH * w.rows + k) * w.columns;
-                if (form == 3 * 8192 + 1)
-                    add_window_row(sums, PASS(x), line, left, taps, 3, 1);
-                else if (form == 3 * 8192 + 2)
-                    add_window_row(sums, PASS(x), line, left, taps, 3, 2);
-                else if (form == 5 * 8192 + 1)
-                    add_window_row(sums, PASS(x), line, left, taps, 5, 1);
-                else
-                    ROLLED for (int j = 0; j < w.columns; j++) {
-                        UNROLL for (int i = 0; i < STRIP; i++) {
-                            const int from = left + i * w.column_step + j * w.column_dilation;
-                            if ((uint)from < x.size[COLUMN])
-                                sums[i] += LOAD_CHANNELS(x, line + from * x.stride[COLUMN]) * taps[j];
-                        }
-                    }
-            }
-            vec results[STRIP];
-            UNROLL for (int i = 0; i < STRIP; i++) results[i] = sums[i];
-#if CPU
-            ROLLED for (int i = 0; i < MIN(STRIP, conv.columns - column); i++)
-#else
-            UNROLL for (int i = 0; i < STRIP; i++) if (column + i < conv.columns)
-#endif
-                finish(PASS_CONV, results[i], PIXEL(y, p.n, p.row, column + i) + c,
-                       PIXEL(residual, p.n, p.row, column + i) + c, y.size[CHANNEL] - c);
-        }
-    }
+    const int overhang = (conv.columns - 1) * w.column_step + w.columns - w.left - x.size[COLUMN];
+    const bool fits = !CPU || (conv.columns >= STRIP && MAX(w.left, overhang) <= w.columns / 2);
+    const int width = fits && w.column_dilation == 1 ? w.columns : 0;
+    if (width == 3 && w.column_step == 1)
+        depthwise_strips(3, 1, PASS_CONV, weights, bias);
+    else if (width == 3 && w.column_step == 2)
+        depthwise_strips(3, 2, PASS_CONV, weights, bias);
+    else if (width == 5 && w.column_step == 1)
+        depthwise_strips(5, 1, PASS_CONV, weights, bias);
+    else
+        depthwise_strips(0, 0, PASS_CONV, weights, bias);
 }

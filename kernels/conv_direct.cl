@@ -108,8 +108,16 @@ INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int fi
         FOR_TILE(i, v) results[i][v] = sums[i][v];
     }
     global float *output = (global float *)y_data + filter;
-    if (conv.activation.curve == RAMP && !conv.has_residual && count >= vectors * WIDTH) {
-        FOR_TILE(i, v) ((global loose_vec *)(output + tile->target.of[i]))[v] = ramp(conv.activation, sums[i][v]);
+    const int last_count = count - (vectors - 1) * WIDTH;
+    if (finish_plainly(conv, last_count)) {
+        FOR_TILE(i, v) sums[i][v] = ramp(conv.activation, sums[i][v]);
+#define STORE_TILE(last_count) \
+    FOR_TILE(i, v) store_plainly(output + tile->target.of[i] + v * WIDTH, sums[i][v], v < vectors - 1 ? WIDTH : last_count)
+        if (last_count >= WIDTH) {
+            STORE_TILE(WIDTH);
+        } else {
+            STORE_TILE(WIDTH / 2);
+        }
         return;
     }
     FOR_TILE(i, v) results[i][v] = sums[i][v];

@@ -49,7 +49,9 @@ CASES = {
     "pooled, odd, floor": (conv(3, 7, 3, stride=(2, 2), pool=Pool("max", (2, 2), (2, 2))), (9, 13)),
     "depthwise": (conv(19, 19, 3, groups=19, activation=LEAKY, scale=noise(19)), (5, 11)),
     "depthwise, strided": (conv(8, 8, 3, groups=8, stride=(2, 2)), (6, 19)),
-    "depthwise 5": (conv(24, 24, 5, groups=24, activation=Activation("silu")), (3, 10)),
+    "depthwise 5": (conv(24, 24, 5, groups=24, activation=Activation("silu")), (3, 13)),
+    "depthwise, no padding": (conv(40, 40, 3, groups=40, stride=(2, 2), pads=(0, 0, 1, 1)), (4, 24)),
+    "depthwise, wide padding": (conv(4, 4, 3, groups=4, pads=(0, 2, 0, 3)), (3, 12)),
     "depthwise, dilated": (conv(5, 5, (2, 3), groups=5, dilation=(2, 2), stride=(1, 3)), (6, 9)),
 }
 
