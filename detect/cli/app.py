@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Any, get_args
@@ -85,16 +86,33 @@ def _convert_only_if_needed(parameter: Any, is_text: bool) -> None:
 
 
 def _tune_process() -> None:
-    """Importing makes many objects and little garbage, and the system frees memory faster than Python does."""
-    gc.set_threshold(200_000, 2, 2)
-    atexit.register(gc.freeze)
+    gc.set_threshold(200_000, 2, 2)  # importing makes many objects and little garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin on the cores that PoCL needs
+
+
+def _leave(statuses: list[int]) -> None:
+    """Skips taking apart Python and the driver's compiler, which is a tenth of a photo's run."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if statuses:
+            os._exit(statuses[0])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs the command line, and always ends in SystemExit."""
+    statuses: list[int] = []
     if arguments is None:
         _tune_process()
+        atexit.register(_leave, statuses)  # first in, so that it runs after every other handler
+    try:
+        _run(arguments)
+    except SystemExit as ending:
+        statuses += [ending.code] if isinstance(ending.code, int) else []
+        raise
+
+
+def _run(arguments: Sequence[str] | None) -> None:
     listing = "".join(f"\n  detect {name:<9} {summary}" for name, summary in COMMANDS.items())
     root = _build(
         "run", cls=_Main, no_args_is_help=True, epilog=f"Other commands, each with --help:{listing}"

@@ -62,7 +62,9 @@ def fuse(graph: Graph, lower: Callable[[Op], Op] = lambda op: op) -> list[Node]:
     for node in graph.nodes:
         node = replace(node, op=lower(node.op), fused=node.parts)
         # The latest input first: merging into it keeps the order in which the layers run.
-        for name in sorted({name for name in node.inputs if name in nodes}, key=places.__getitem__, reverse=True):
+        for name in sorted(
+            {name for name in node.inputs if name in nodes}, key=places.__getitem__, reverse=True
+        ):
             others = tuple(other for other in node.inputs if other != name)
             same_shapes = all(graph.shapes[other] == graph.shapes[name] for other in others)
             if readers[name] == 1 and same_shapes and (op := _merged(nodes[name], node.op)):

@@ -3,10 +3,11 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import count
+from functools import cache, cached_property
+from itertools import count, filterfalse
 
 from detect.media.sources import Source
 
@@ -14,6 +15,10 @@ CLAIMS = ".detect-files"
 """Lists what detect writes in the folder, before it does: a version, then one JSON string per line."""
 CROPS = "crops"
 """Claimed as a whole, since its files' names depend on what is found."""
+_STAMP = ".detect-stamp"
+"""Result files are given this empty file's time of change. One that has another has been edited, as labels are
+when people correct them, and is no longer detect's to replace."""
+_EDITABLE = (".txt", ".xml", ".json", ".csv", ".yaml")
 _DRAFT = ".detect-draft"
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _PROCESS = os.urandom(6).hex()
@@ -34,6 +39,8 @@ class Folder:
         return self / f".{_PROCESS}-{next(_drafts)}{_DRAFT}"
 
     def publish(self, draft: str, name: str) -> None:
+        if name.endswith(_EDITABLE):
+            os.utime(draft, (self._stamp, self._stamp))
         try:
             os.replace(draft, self / name)
         except FileNotFoundError:
@@ -65,13 +72,33 @@ class Folder:
         return names
 
     def obstacle(self, names: Iterable[str], sources: Iterable[Source]) -> str | None:
-        """One of the names that is an input, or is taken by something that detect did not write."""
+        """One of the names that is an input, or is taken by something that detect did not leave there."""
         taken = [name for name in names if os.path.lexists(self / name)]
         if not taken:
             return None
         claimed = self.claimed()
         inputs = {_identity(source.location) for source in sources if source.folder}
-        return next((name for name in taken if name not in claimed or _identity(self / name) in inputs), None)
+
+        def is_ours(name: str) -> bool:
+            if name not in claimed or _identity(self / name) in inputs:
+                return False
+            # A video's labels are claimed by their folder.
+            files = os.scandir(self / name) if os.path.isdir(self / name) else [self / name]
+            paths = (path for path in map(os.fspath, files) if path.endswith(_EDITABLE))
+            return all(os.lstat(path).st_mtime == self._stamp for path in paths)
+
+        return next(filterfalse(is_ours, taken), None)
+
+    @cached_property
+    def _stamp(self) -> float:
+        path = self / _STAMP
+        if not os.path.exists(path):
+            past = time.time() // 2 * 2 - 2  # even, which every file system can hold
+            draft = self.draft()
+            os.close(os.open(draft, _NEW_FILE, 0o666))
+            os.utime(draft, (past, past))
+            os.replace(draft, path)
+        return os.stat(path).st_mtime
 
     @contextmanager
     def claiming(self, names: Collection[str]) -> Iterator[None]:
@@ -84,6 +111,7 @@ class Folder:
                 file.write("\n".join(["" if file.tell() else '{"version": 1}', *lines, ""]).encode())
                 file.flush()
             self._sweep(file.fileno())
+            _ = self._stamp  # made before threads and workers could race to
             try:
                 yield
             finally:

@@ -82,6 +82,17 @@ def test_ground_truth_in_the_output_folder_is_kept(tmp_path):
     assert files(tmp_path) == before
 
 
+@pytest.mark.parametrize("edited", ["labels/0.txt", "labels/v/000001.txt", "voc/0.xml", "coco.json"])
+def test_a_result_that_was_corrected_by_hand_is_kept(tmp_path, edited):
+    album(tmp_path / "in", 1)
+    video(tmp_path / "in/v.mp4")
+    run("in", save=FORMATS)
+    (tmp_path / "detections" / edited).write_text("corrected")
+    run("in", save=FORMATS)
+    assert (tmp_path / "detections" / edited).read_text() == "corrected"
+    assert (tmp_path / "detections/detections" / edited).read_text() != "corrected"
+
+
 def test_an_earlier_output_can_be_an_input_and_is_then_kept(tmp_path):
     run(photo(tmp_path / "x.png"))
     before = files(tmp_path)
