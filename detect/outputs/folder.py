@@ -94,10 +94,8 @@ class Folder:
         path = self / _STAMP
         if not os.path.exists(path):
             past = time.time() // 2 * 2 - 2  # even, which every file system can hold
-            draft = self.draft()
-            os.close(os.open(draft, _NEW_FILE, 0o666))
-            os.utime(draft, (past, past))
-            os.replace(draft, path)
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+            os.utime(path, (past, past))
         return os.stat(path).st_mtime
 
     @contextmanager

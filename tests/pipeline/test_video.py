@@ -182,7 +182,7 @@ def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "could not be written" in last.error
-    assert sorted(files(tmp_path / "detections")) == [".detect-files", ".detect-run.jsonl"]
+    assert sorted(files(tmp_path / "detections")) == [".detect-files", ".detect-run.jsonl", ".detect-stamp"]
 
 
 def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
