@@ -38,11 +38,11 @@ INLINE void add_any_window_row(vec *sums, TENSOR(x), int at, int left, global co
 }
 
 // A width of 0 is the form for any window.
-INLINE void depthwise_strips(const int width, const int step, CONV_ARGUMENTS, global const vec *weights,
+INLINE void depthwise_strips(const int width, const int step, Share share, CONV_ARGUMENTS, global const vec *weights,
                              global const vec *bias) {
     const Window w = conv.window;
     const int strips = (conv.columns + STRIP - 1) / STRIP;
-    FOR_OUTER(index, y.size[BATCH] * conv.rows * strips) {
+    FOR_SHARE(index, y.size[BATCH] * conv.rows * strips, share) {
         const Pixel p = locate(index, conv.rows, strips);
         // On a CPU the last strip moves back to fit, and makes some pixels again.
         const int column = CPU && width ? MIN(p.column * STRIP, conv.columns - STRIP) : p.column * STRIP;
@@ -78,18 +78,22 @@ INLINE void depthwise_strips(const int width, const int step, CONV_ARGUMENTS, gl
     }
 }
 
-// weights is (channels / WIDTH, window rows, window columns) of vec.
-kernel void conv_depthwise(CONV_ARGUMENTS, global const vec *weights, global const vec *bias) {
+INLINE void depthwise_share(Share share, CONV_ARGUMENTS, global const vec *weights, global const vec *bias) {
     const Window w = conv.window;
     const int overhang = (conv.columns - 1) * w.column_step + w.columns - w.left - x.size[COLUMN];
     const bool fits = !CPU || (conv.columns >= STRIP && MAX(w.left, overhang) <= w.columns / 2);
     const int width = fits && w.column_dilation == 1 ? w.columns : 0;
     if (width == 3 && w.column_step == 1)
-        depthwise_strips(3, 1, PASS_CONV, weights, bias);
+        depthwise_strips(3, 1, share, PASS_CONV, weights, bias);
     else if (width == 3 && w.column_step == 2)
-        depthwise_strips(3, 2, PASS_CONV, weights, bias);
+        depthwise_strips(3, 2, share, PASS_CONV, weights, bias);
     else if (width == 5 && w.column_step == 1)
-        depthwise_strips(5, 1, PASS_CONV, weights, bias);
+        depthwise_strips(5, 1, share, PASS_CONV, weights, bias);
     else
-        depthwise_strips(0, 0, PASS_CONV, weights, bias);
+        depthwise_strips(0, 0, share, PASS_CONV, weights, bias);
+}
+
+// weights is (channels / WIDTH, window rows, window columns) of vec.
+kernel void conv_depthwise(CONV_ARGUMENTS, global const vec *weights, global const vec *bias) {
+    depthwise_share(OWN_SHARE, PASS_CONV, weights, bias);
 }

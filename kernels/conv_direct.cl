@@ -132,7 +132,7 @@ INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int fi
 
 // A unit of work is one panel over one block of tiles. Units go by panel within a block, unless
 // `panels_outside`: then each core keeps to its own panels, which suits large weights on small maps.
-kernel void conv_direct(CONV_ARGUMENTS, global const vec *weights, global const vec *bias,
+INLINE void direct_share(Share share, CONV_ARGUMENTS, global const vec *weights, global const vec *bias,
                         global const float *zeros, int block_tiles, int panels_outside) {
     const int filters = y.size[CHANNEL] / conv.groups, depth = x.size[CHANNEL] / conv.groups;
     const int group_panels = (filters + PANEL - 1) / PANEL, panels = group_panels * conv.groups;
@@ -141,7 +141,7 @@ kernel void conv_direct(CONV_ARGUMENTS, global const vec *weights, global const 
     const size_t panel_vectors = (size_t)2 * depth * conv.window.rows * conv.window.columns;
     Tile tiles[MAX_BLOCK_TILES];
     int located = -1;
-    FOR_OUTER(unit, blocks * panels) {
+    FOR_SHARE(unit, blocks * panels, share) {
         const int block = panels_outside ? unit % blocks : unit / panels;
         const int panel = panels_outside ? unit / blocks : unit % panels;
         const int length = MIN(block_tiles, tile_count - block * block_tiles);
@@ -160,6 +160,11 @@ kernel void conv_direct(CONV_ARGUMENTS, global const vec *weights, global const 
                 run_tile(1, tiles + t, PASS_CONV, group * depth, filter, count, own, bias + 2 * panel, zeros);
         }
     }
+}
+
+kernel void conv_direct(CONV_ARGUMENTS, global const vec *weights, global const vec *bias,
+                        global const float *zeros, int block_tiles, int panels_outside) {
+    direct_share(OWN_SHARE, PASS_CONV, weights, bias, zeros, block_tiles, panels_outside);
 }
 
 #endif

@@ -171,19 +171,20 @@ static __attribute__((noinline)) void multiply_slab(int n, Workspace space, glob
     (m == 4 ? function(4, __VA_ARGS__) : m == 5 ? function(5, __VA_ARGS__) : function(6, __VA_ARGS__))
 
 // A unit of work is one panel of filters over one block of tiles. A worker transforms a block's inputs once.
-kernel void conv_winograd(CONV_ARGUMENTS, global vec *weights, global const vec *bias, global const float *zeros,
-                          global float *scratch, int scratch_each, int m, int blocks, int pitch) {
+INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, global const vec *bias,
+                           global const float *zeros, global float *scratch, int scratch_each, int m, int blocks,
+                           int pitch) {
     const int n = m + 2, depth = x.size[CHANNEL], panels = (y.size[CHANNEL] + 2 * WIDTH - 1) / (2 * WIDTH);
     const int tile_rows = (conv.rows + m - 1) / m, tile_columns = (conv.columns + m - 1) / m;
     const int tile_count = y.size[BATCH] * tile_rows * tile_columns;
     const size_t tap_step = 2 * depth, slab_floats = n * n * pitch * SLAB;
     Workspace space;
-    space.weights = (global vec *)(scratch + get_global_id(1) * scratch_each);
+    space.weights = (global vec *)(scratch + (size_t)share.index * scratch_each);
     space.products = space.weights + 8 * SLAB;
     space.inputs = (global float *)(space.products + n * n * pitch * 2);
     space.pitch = pitch;
     int loaded = -1;
-    FOR_OUTER(unit, blocks * panels) {
+    FOR_SHARE(unit, blocks * panels, share) {
         const int block = unit / panels, panel = unit % panels;
         const int first = (long)tile_count * block / blocks, length = (long)tile_count * (block + 1) / blocks - first;
         ROLLED for (int t = 0; t < (block == loaded ? 0 : length); t++)
@@ -204,6 +205,11 @@ kernel void conv_winograd(CONV_ARGUMENTS, global vec *weights, global const vec 
             }
         }
     }
+}
+
+kernel void conv_winograd(CONV_ARGUMENTS, global vec *weights, global const vec *bias, global const float *zeros,
+                          global float *scratch, int scratch_each, int m, int blocks, int pitch) {
+    winograd_share(OWN_SHARE, PASS_CONV, weights, bias, zeros, scratch, scratch_each, m, blocks, pitch);
 }
 
 #endif

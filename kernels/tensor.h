@@ -1,6 +1,7 @@
 // How every kernel finds its work, and loads and stores its values.
 //
-// Build options: CPU (work-groups of one item), WIDTH (floats in a vec), HALF (tensors may hold float16).
+// Build options: CPU (work-groups of one item), WIDTH (floats in a vec), HALF (tensors may hold float16),
+// SEQUENCES (see sequence.cl).
 
 #pragma OPENCL FP_CONTRACT ON
 
@@ -44,17 +45,23 @@ typedef union {
 
 // ---- Work. Step.grid() sizes the launch for these loops.
 
+// Which of how many stretches of the outer range an item has. sequence.cl hands them out itself.
+typedef struct {
+    int index, count;
+} Share;
+#define OWN_SHARE ((Share){get_global_id(1), get_global_size(1)})
+#define FOR_OUTER(i, total) FOR_SHARE(i, total, OWN_SHARE)
+
 #if CPU
 // One stretch of the outer range each, with all of the inner one.
-#define SHARE(count, item) (int)((long)(count) * (item) / get_global_size(1))
-#define FOR_OUTER(i, count)                                                                    \
-    for (int i = SHARE(count, get_global_id(1)), i##_end = SHARE(count, get_global_id(1) + 1); \
-         i < i##_end; i++)
+#define FOR_SHARE(i, total, share)                           \
+    for (int i = (long)(total) * share.index / share.count, \
+             i##_end = (long)(total) * (share.index + 1) / share.count; i < i##_end; i++)
 #define FOR_INNER(i, count) ROLLED for (int i = 0; i < (count); i++)
 #define FOR_VECTORS(i, length) ROLLED for (int i = 0; i < (length); i += WIDTH)
 #else
 // Neighbouring items take neighbouring lanes; the loops mostly run once.
-#define FOR_OUTER(i, count) for (int i = get_global_id(1); i < (count); i += get_global_size(1))
+#define FOR_SHARE(i, total, share) for (int i = share.index; i < (total); i += share.count)
 #define FOR_INNER(i, count) for (int i = get_global_id(0); i < (count); i += get_global_size(0))
 #define FOR_VECTORS(i, length) \
     for (int i = get_global_id(0) * WIDTH; i < (length); i += get_global_size(0) * WIDTH)

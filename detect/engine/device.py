@@ -72,6 +72,8 @@ class Device:
         self.handle = handle
         self.traits = traits or Traits.of(handle)
         self.name = handle.name.strip()
+        self.runs_sequences = self.traits.is_cpu and handle.platform.name == pocl.PLATFORM
+        """Whether a kernel may be handed the addresses of buffers in a table."""
         self.launched: set[tuple[object, ...]] = set()
         """Kernels that have run. Drivers may put off compiling until then."""
         self._programs: dict[tuple[Program, bool], cl.Program] = {}
@@ -103,7 +105,13 @@ class Device:
     def _build(self, program: Program, half: bool) -> cl.Program:
         if not self.is_built(program, half):
             traits = self.traits
-            defines = {"CPU": traits.is_cpu, "WIDTH": traits.width, "HALF": half, **dict(program.defines)}
+            defines = {
+                "CPU": traits.is_cpu,
+                "WIDTH": traits.width,
+                "HALF": half,
+                "SEQUENCES": self.runs_sequences,
+                **dict(program.defines),
+            }
             options = [
                 "-w",
                 "-cl-denorms-are-zero",

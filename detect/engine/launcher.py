@@ -9,9 +9,8 @@ import pyopencl as cl
 
 from detect.engine.device import Device
 from detect.engine.library import enqueue_without_event
-from detect.engine.step import Argument, Launch
-from detect.engine.structs import pack
-from detect.engine.tensor import Storage, Tensor
+from detect.engine.step import Launch
+from detect.engine.tensor import Storage
 from detect.errors import DeviceError
 from detect.timing import OpTiming, Timing
 
@@ -28,7 +27,7 @@ class BoundLaunch:
         self.variant = (launch.program, half, launch.kernel, launch.grid.group)
         self.kernel = cl.Kernel(device.build(launch.program, half), launch.kernel)
         self.borrowed: list[tuple[int, Storage]] = []
-        values = [value for argument in launch.arguments for value in _values(argument)]
+        values = launch.values
         if len(values) != self.kernel.num_args:
             raise DeviceError(f"{launch.kernel} takes {self.kernel.num_args} arguments, not {len(values)}.")
         for index, value in enumerate(values):
@@ -49,12 +48,6 @@ class BoundLaunch:
         if value != self._values[index]:
             self._values[index] = value
             self.kernel.set_arg(index, value)
-
-
-def _values(argument: Argument) -> tuple[Storage | bytes | None, ...]:
-    if isinstance(argument, Tensor):
-        return argument.storage, argument.descriptor()
-    return (pack(argument) if isinstance(argument, int | float) else argument,)
 
 
 class Launcher:

@@ -7,6 +7,7 @@ import pyopencl as cl
 from detect.engine.buffers import BufferPool
 from detect.engine.launcher import BoundLaunch, Launcher
 from detect.engine.layout import fixed_tensors, half_tensors, lay_out
+from detect.engine.sequences import joined
 from detect.engine.step import Copy, Resources, Step
 from detect.engine.tensor import Storage, Tensor
 from detect.graph.graph import Graph, Node
@@ -66,7 +67,11 @@ class Plan:
         self.half = resources.half or any(
             tensor.half for tensor in (*inputs.values(), *self.outputs.values())
         )
-        self._all = launcher.bind(launches, self.half)  # kept whole: launches own the memory that they use
+        self.launches = launches
+        """As the rules made them. They own the memory that they use."""
+        if resources.device.runs_sequences and not launcher.profiling:
+            launches = list(joined(launches, resources.device))
+        self._all = launcher.bind(launches, self.half)
         self._has_run = False
         self._launches = [bound for bound in self._all if not bound.row.once]
         self._borrowed = [(bound.kernel, *use) for bound in self._launches for use in bound.borrowed]

@@ -8,6 +8,7 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.engine.device import Device, Program
+from detect.engine.structs import pack
 from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
 from detect.graph.graph import Node
 from detect.graph.op import Op, Shape, ceil_div
@@ -34,6 +35,17 @@ class Launch:
     grid: Grid
     arguments: tuple[Argument, ...]
     program: Program
+
+    @property
+    def values(self) -> list[Storage | bytes | None]:
+        """One for each of the kernel's parameters."""
+        values: list[Storage | bytes | None] = []
+        for argument in self.arguments:
+            if isinstance(argument, Tensor):
+                values += argument.storage, argument.descriptor()
+            else:
+                values.append(pack(argument) if isinstance(argument, int | float) else argument)
+        return values
 
     @property
     def storages(self) -> list[Storage]:

@@ -34,4 +34,4 @@ def check_op(device, op, *arrays, tolerance=1e-4, **options):
 
 def kernels_of(network):
     """The kernels that its latest plan launches for every frame."""
-    return [bound.launch.kernel for bound in list(network._plans.values())[-1]._launches]
+    return [launch.kernel for launch, row in list(network._plans.values())[-1].launches if not row.once]
