@@ -24,7 +24,7 @@ INLINE void finish(CONV_ARGUMENTS, vec sums, int at, int at_residual, int count)
 #if CPU
 // The usual endings are short enough to write out for every sum in registers: a ramp, and a whole or half vec.
 INLINE bool finish_plainly(const Conv conv, int count) {
-    return conv.activation.curve == RAMP && !conv.has_residual && (count >= WIDTH || count == WIDTH / 2);
+    return conv.activation.curve == RAMP && (count >= WIDTH || count == WIDTH / 2);
 }
 
 INLINE void store_plainly(global float *target, vec value, int count) {

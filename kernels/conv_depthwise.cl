@@ -60,7 +60,7 @@ INLINE void depthwise_strips(const int width, const int step, Share share, CONV_
             }
             const int at = PIXEL(y, p.n, p.row, column) + c, count = y.size[CHANNEL] - c;
 #if CPU
-            if (width && finish_plainly(conv, count)) {
+            if (width && !conv.has_residual && finish_plainly(conv, count)) {
                 global float *output = (global float *)y_data + y.offset + at;
                 UNROLL for (int i = 0; i < STRIP; i++, output += y.stride[COLUMN])
                     store_plainly(output, ramp(conv.activation, sums[i]), count);

@@ -58,6 +58,15 @@ INLINE bool all_pixels(PerPixel mask) {
 
 #define FOR_TILE(i, v) UNROLL for (int i = 0; i < TILE_PIXELS; i++) FOR_UP_TO(v, vectors, 2)
 
+INLINE void add_products(vec sums[][2], const int vectors, global const float **pixels, global const vec *weights,
+                         size_t length) {
+    size_t k = 0;
+    ROLLED do {
+        FOR_TILE(i, v) sums[i][v] += pixels[i][k] * weights[v];
+        weights += 2;
+    } while (++k < length);
+}
+
 // Adds one window's products, at `down` and `across` input cells from the tile's own.
 INLINE void accumulate(vec sums[][2], const int vectors, const Tile *tile, TENSOR(x), const Conv conv, int down,
                        int across, int first_channel, global const vec *weights, global const float *zeros) {
@@ -78,18 +87,17 @@ INLINE void accumulate(vec sums[][2], const int vectors, const Tile *tile, TENSO
             const Indices at = {(tile->at + (dy * x.stride[ROW] + dx * x.stride[COLUMN])) | outside};
             global const float *pixels[TILE_PIXELS];
             UNROLL for (int i = 0; i < TILE_PIXELS; i++) pixels[i] = at.of[i] < 0 ? zeros : input + at.of[i];
-            size_t k = 0;
-            ROLLED do {
-                FOR_TILE(i, v) sums[i][v] += pixels[i][k] * weights[v];
-                weights += 2;
-            } while (++k < length);
+            add_products(sums, vectors, pixels, weights, length);
+            weights += 2 * length;
         }
     }
 }
 
-INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int first_channel, int filter,
-                     int count, global const vec *weights, global const vec *bias, global const float *zeros) {
-    vec sums[TILE_PIXELS][2], results[TILE_PIXELS][2];
+// A tile's window sums, or the largest of them over a pooling window.
+INLINE void sum_windows(vec sums[][2], const int vectors, const Tile *tile, TENSOR(x), const Conv conv,
+                        int first_channel, global const vec *weights, global const vec *bias,
+                        global const float *zeros) {
+    vec largest[TILE_PIXELS][2];
     ROLLED for (int cell = 0;; cell++) {
         const int down = cell / 2 * conv.window.row_step, across = cell % 2 * conv.window.column_step;
         FOR_TILE(i, v) sums[i][v] = bias[v];
@@ -102,17 +110,27 @@ INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int fi
                 const Indices missing = {(tile->row + down > last_row) | (tile->column + across > last_column)};
                 FOR_TILE(i, v) sums[i][v] += missing.of[i] ? -INFINITY : 0.0f;
             }
-            FOR_TILE(i, v) sums[i][v] = MAX(sums[i][v], results[i][v]);
+            FOR_TILE(i, v) sums[i][v] = MAX(sums[i][v], largest[i][v]);
         }
         if (cell == 3) break;
-        FOR_TILE(i, v) results[i][v] = sums[i][v];
+        FOR_TILE(i, v) largest[i][v] = sums[i][v];
     }
-    global float *output = (global float *)y_data + filter;
+}
+
+// `at` and `at_residual` give each pixel's index, from the start of the tensor's buffer.
+INLINE void finish_tile(vec sums[][2], const int vectors, const int *at, const int *at_residual, CONV_ARGUMENTS,
+                        int filter, int count) {
     const int last_count = count - (vectors - 1) * WIDTH;
     if (finish_plainly(conv, last_count)) {
         FOR_TILE(i, v) sums[i][v] = ramp(conv.activation, sums[i][v]);
+        if (conv.has_residual) {
+            global const float *extra = (global const float *)residual_data + filter;
+            FOR_TILE(i, v) sums[i][v] += ((global const loose_vec *)(extra + at_residual[i]))[v];
+            FOR_TILE(i, v) sums[i][v] = ramp(conv.final_activation, sums[i][v]);
+        }
+        global float *output = (global float *)y_data + filter;
 #define STORE_TILE(last_count) \
-    FOR_TILE(i, v) store_plainly(output + tile->target.of[i] + v * WIDTH, sums[i][v], v < vectors - 1 ? WIDTH : last_count)
+    FOR_TILE(i, v) store_plainly(output + at[i] + v * WIDTH, sums[i][v], v < vectors - 1 ? WIDTH : last_count)
         if (last_count >= WIDTH) {
             STORE_TILE(WIDTH);
         } else {
@@ -120,13 +138,47 @@ INLINE void run_tile(const int vectors, const Tile *tile, CONV_ARGUMENTS, int fi
         }
         return;
     }
+    vec results[TILE_PIXELS][2];
     FOR_TILE(i, v) results[i][v] = sums[i][v];
     ROLLED for (int i = 0; i < TILE_PIXELS; i++) {
         FOR_UP_TO(v, vectors, 2) {
             const int channel = filter + v * WIDTH;
-            const int at_residual = conv.has_residual ? tile->residual.of[i] - residual.offset + channel : 0;
-            finish(PASS_CONV, results[i][v], tile->target.of[i] - y.offset + channel, at_residual, count - v * WIDTH);
+            finish(PASS_CONV, results[i][v], at[i] - y.offset + channel,
+                   conv.has_residual ? at_residual[i] - residual.offset + channel : 0, count - v * WIDTH);
         }
+    }
+}
+
+// Whether a tensor's pixels lie at even steps, through rows and images alike.
+INLINE bool is_one_row(const Tensor t) {
+    const int step = t.stride[COLUMN];
+    return (t.size[ROW] == 1 || t.stride[ROW] == t.size[COLUMN] * step) &&
+           (t.size[BATCH] == 1 || t.stride[BATCH] == t.size[ROW] * t.size[COLUMN] * step);
+}
+
+// One panel over `length` tiles from pixel `first` on. A pointwise layer, which is most of a light network, has no
+// `tiles`: its pixels are just counted off.
+INLINE void run_panel(const int vectors, const Tile *tiles, int first, int length, CONV_ARGUMENTS, int first_channel,
+                      int filter, int count, global const vec *weights, global const vec *bias,
+                      global const float *zeros) {
+    const int depth = x.size[CHANNEL] / conv.groups, last = PIXEL_COUNT(y) - 1;
+    ROLLED for (int t = 0; t < length; t++, first += TILE_PIXELS) {
+        vec sums[TILE_PIXELS][2];
+        Indices at, at_residual;
+        if (tiles) {
+            sum_windows(sums, vectors, tiles + t, PASS(x), conv, first_channel, weights, bias, zeros);
+            at = tiles[t].target, at_residual = tiles[t].residual;
+        } else {
+            const int start = MIN(first, last + 1 - TILE_PIXELS);  // the last tile moves back to fit
+            global const float *pixels[TILE_PIXELS];
+            pixels[0] = (global const float *)x_data + x.offset + first_channel + start * x.stride[COLUMN];
+            UNROLL for (int i = 1; i < TILE_PIXELS; i++) pixels[i] = pixels[i - 1] + x.stride[COLUMN];
+            at.all = y.offset + start * y.stride[COLUMN] + PIXEL_NUMBERS * y.stride[COLUMN];
+            at_residual.all = residual.offset + start * residual.stride[COLUMN] + PIXEL_NUMBERS * residual.stride[COLUMN];
+            FOR_TILE(i, v) sums[i][v] = bias[v];
+            add_products(sums, vectors, pixels, weights, depth);
+        }
+        finish_tile(sums, vectors, at.of, at_residual.of, PASS_CONV, filter, count);
     }
 }
 
@@ -140,12 +192,16 @@ INLINE void direct_share(Share share, CONV_ARGUMENTS, global const vec *weights,
     const int blocks = (tile_count + block_tiles - 1) / block_tiles;
     const size_t panel_vectors = (size_t)2 * depth * conv.window.rows * conv.window.columns;
     Tile tiles[MAX_BLOCK_TILES];
+    const Window w = conv.window;
+    const bool is_pointwise = (w.rows | w.columns | w.row_step | w.column_step) == 1 && !conv.pooled &&
+                              PIXEL_COUNT(x) == PIXEL_COUNT(y) && PIXEL_COUNT(y) >= TILE_PIXELS && is_one_row(x) &&
+                              is_one_row(y) && (!conv.has_residual || is_one_row(residual));
     int located = -1;
     FOR_SHARE(unit, blocks * panels, share) {
         const int block = panels_outside ? unit % blocks : unit / panels;
         const int panel = panels_outside ? unit / blocks : unit % panels;
         const int length = MIN(block_tiles, tile_count - block * block_tiles);
-        if (block != located) {
+        if (block != located && !is_pointwise) {
             ROLLED for (int t = 0; t < length; t++)
                 locate_tile(tiles + t, PASS_CONV, (block * block_tiles + t) * TILE_PIXELS);
             located = block;
@@ -153,12 +209,13 @@ INLINE void direct_share(Share share, CONV_ARGUMENTS, global const vec *weights,
         const int group = panel / group_panels, start = panel % group_panels * PANEL;
         const int filter = group * filters + start, count = filters - start;
         global const vec *own = weights + panel * panel_vectors;
-        ROLLED for (int t = 0; t < length; t++) {
-            if (count > WIDTH)
-                run_tile(2, tiles + t, PASS_CONV, group * depth, filter, count, own, bias + 2 * panel, zeros);
-            else
-                run_tile(1, tiles + t, PASS_CONV, group * depth, filter, count, own, bias + 2 * panel, zeros);
-        }
+#define RUN_PANEL(vectors)                                                                                      \
+    run_panel(vectors, is_pointwise ? 0 : tiles, block * block_tiles * TILE_PIXELS, length, PASS_CONV, group * depth, \
+              filter, count, own, bias + 2 * panel, zeros)
+        if (count > WIDTH)
+            RUN_PANEL(2);
+        else
+            RUN_PANEL(1);
     }
 }
 

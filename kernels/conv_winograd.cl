@@ -8,13 +8,14 @@
 #if CPU
 
 #define GROUP_TILES (WIDTH == 16 ? 9 : 5)  // tiles in registers at once; one fewer is also compiled
+#define FEW_TILES 4                        // and this many, for the smallest maps
 #define SLAB 32                            // input channels taken at a time
 
 // One worker's scratch memory. A "position" is a pair of points.
 typedef struct {
     global float *inputs;  // (slabs, positions, pitch, SLAB)
     global vec *products;  // (positions, pitch, 2)
-    global vec *weights;   // (4, SLAB, 2): a transformed row's three taps, and one position's weights
+    global vec *weights;   // (3 + MAX_POINTS, SLAB, 2): one position's, a row's outer taps, every row's middle one
     int pitch;             // room for tiles
 } Workspace;
 
@@ -80,32 +81,37 @@ INLINE void store_tile(int m, const vec *outputs, Pixel tile, int channel, CONV_
     }
 }
 
-// Three rows of weights, to be evaluated at a point.
+// Three runs of weights, to be evaluated at a point.
 typedef struct {
-    global const vec *taps;
-    size_t tap_step;
+    global const vec *first, *middle, *last;
     float point;
 } Polynomial;
 
 INLINE vec evaluate(Polynomial p, size_t index) {
-    global const vec *second = p.taps + p.tap_step, *third = second + p.tap_step;
-    return p.taps[index] + p.point * (second[index] + p.point * third[index]);
+    return p.first[index] + p.point * (p.middle[index] + p.point * p.last[index]);
 }
 
-// One position's products for one group of tiles. If `evaluates`, it also makes the weights, for later groups.
-INLINE void multiply_group(const int tiles, const bool evaluates, Polynomial source, global vec *weights,
-                           global const float *inputs, global vec *products, int depth, bool adds,
-                           global const char *next_inputs, global const char *next_weights, size_t next_step) {
+// What to ask the caches for during a group's products.
+typedef struct {
+    global const char *inputs, *weights;
+    size_t pace;
+} Ahead;
+
+enum { LOAD_WEIGHTS, EVALUATE_WEIGHTS, EVALUATE_AND_KEEP };
+
+// One position's products for one group of tiles.
+INLINE void multiply_group(const int tiles, const int mode, Polynomial source, global vec *weights,
+                           global const float *inputs, global vec *products, int depth, bool adds, Ahead ahead) {
     vec sums[GROUP_TILES][2];
     FOR_UP_TO(t, tiles, GROUP_TILES) sums[t][0] = sums[t][1] = 0;
     size_t k = 0;
     ROLLED do {
-        PREFETCH(next_inputs + k * 4 * GROUP_TILES);
-        PREFETCH(next_weights);
-        next_weights += next_step;
-        const vec left = evaluates ? evaluate(source, 2 * k) : weights[2 * k];
-        const vec right = evaluates ? evaluate(source, 2 * k + 1) : weights[2 * k + 1];
-        if (evaluates) weights[2 * k] = left, weights[2 * k + 1] = right;
+        PREFETCH(ahead.inputs + k * 4 * GROUP_TILES);
+        PREFETCH(ahead.weights);
+        ahead.weights += ahead.pace;
+        const vec left = mode == LOAD_WEIGHTS ? weights[2 * k] : evaluate(source, 2 * k);
+        const vec right = mode == LOAD_WEIGHTS ? weights[2 * k + 1] : evaluate(source, 2 * k + 1);
+        if (mode == EVALUATE_AND_KEEP) weights[2 * k] = left, weights[2 * k + 1] = right;
         FOR_UP_TO(t, tiles, GROUP_TILES) {
             const float input = (inputs + k)[t * SLAB];
             sums[t][0] += input * left, sums[t][1] += input * right;
@@ -115,52 +121,66 @@ INLINE void multiply_group(const int tiles, const bool evaluates, Polynomial sou
     FOR_UP_TO(t, 2 * tiles, 2 * GROUP_TILES) products[t] = sums[t / 2][t % 2];
 }
 
+// The middle column of taps at every point, since no position's products would make it on the way.
+INLINE void evaluate_middles(int n, global vec *middles, global const vec *raw, size_t tap_step, int depth) {
+    ROLLED for (int k = 0; k < 2 * depth; k++) {
+        const vec top = raw[tap_step + k], middle = raw[4 * tap_step + k], bottom = raw[7 * tap_step + k];
+        UNROLL for (int i = 1; i < MAX_POINTS; i++)
+            if (i != AT_INFINITY && i < n) middles[i * 2 * SLAB + k] = top + POINTS[i] * (middle + POINTS[i] * bottom);
+    }
+}
+
 // All positions for one slab of one panel. `raw` is its first tap; `next` is the slab to come, to prefetch.
 static __attribute__((noinline)) void multiply_slab(int n, Workspace space, global const float *inputs,
                                                     int tile_count, global vec *raw, size_t tap_step,
                                                     global const vec *next, int depth, bool adds) {
     const int groups = (tile_count + GROUP_TILES - 1) / GROUP_TILES;
     const int full_groups = tile_count - groups * (GROUP_TILES - 1);
+    global vec *middles = space.weights + 3 * 2 * SLAB;
+    evaluate_middles(n, middles, raw, tap_step, depth);
     int pass = 0;
     ROLLED for (int i = 0; i < n; i++) {
         // The points 0 and infinity just pick the first and last of three taps.
         const bool picks_row = i == 0 || i == AT_INFINITY;
-        global vec *row = picks_row ? raw + (i ? 6 : 0) * tap_step : space.weights;
-        const size_t row_step = picks_row ? tap_step : 2 * SLAB;
-        if (!picks_row) {
-            const Polynomial middle = {raw + tap_step, 3 * tap_step, POINTS[i]};
-            ROLLED for (int k = 0; k < 2 * depth; k += 2)
-                row[row_step + k] = evaluate(middle, k), row[row_step + k + 1] = evaluate(middle, k + 1);
-        }
+        global vec *picked = raw + (i ? 6 : 0) * tap_step;
+        global vec *first = picks_row ? picked : space.weights + 2 * SLAB;
+        global vec *last = picks_row ? picked + 2 * tap_step : space.weights + 4 * SLAB;
         ROLLED for (int turn = 0; turn < n; turn++) {
             // Those two come first, since they make the row's outer taps.
             const int j = turn == 1 ? AT_INFINITY : turn > 1 && turn <= AT_INFINITY ? turn - 1 : turn;
-            Polynomial source = {row, row_step, POINTS[j]};
-            global vec *weights = space.weights + 6 * SLAB;
+            Polynomial source = {first, picks_row ? picked + tap_step : middles + i * 2 * SLAB, last, POINTS[j]};
+            global vec *weights = space.weights;
+            int mode = groups > 1 ? EVALUATE_AND_KEEP : EVALUATE_WEIGHTS;
             if (turn < 2) {
-                source.taps = raw + 2 * turn * tap_step, source.tap_step = 3 * tap_step, source.point = POINTS[i];
-                weights = row + 2 * turn * row_step;
+                global const vec *column = raw + 2 * turn * tap_step;
+                source = (Polynomial){column, column + 3 * tap_step, column + 6 * tap_step, POINTS[i]};
+                weights = turn ? last : first;
+                mode = picks_row ? LOAD_WEIGHTS : EVALUATE_AND_KEEP;
             }
-            bool evaluates = turn >= 2 || !picks_row;
             global const float *from = inputs + (i * n + j) * space.pitch * SLAB;
             global vec *to = space.products + (i * n + j) * space.pitch * 2;
-            const int coming = turn == 0 ? AT_INFINITY : turn == 1 ? -4 : j == AT_INFINITY - 1 ? 2 : 1;
-            const long ahead = (turn == n - 1 ? n - j : coming) * space.pitch * SLAB;
+            const int coming = turn == n - 1 ? n : turn == 0 ? AT_INFINITY : turn < AT_INFINITY ? turn : turn + 1;
             ROLLED for (int group = 0; group < groups; group++, pass++) {
                 // Each of the first 36 passes asks for a quarter of one of the next slab's taps.
-                global const char *wanted = (global const char *)(next + MIN(pass / 4, 8) * tap_step);
-                wanted += pass % 4 * SLAB * sizeof(vec) / 2;
-                const size_t pace = pass < 36 ? sizeof(vec) / 2 : 0;
-#define MULTIPLY(tiles, evaluates) \
-    multiply_group(tiles, evaluates, source, weights, from, to, depth, adds, (global const char *)(from + ahead), wanted, pace)
+                const Ahead ahead = {
+                    (global const char *)(from + (coming - j) * space.pitch * SLAB),
+                    (global const char *)(next + MIN(pass / 4, 8) * tap_step + pass % 4 * SLAB / 2),
+                    pass < 36 ? sizeof(vec) / 2 : 0,
+                };
+#define MULTIPLY_AS(tiles, mode) multiply_group(tiles, mode, source, weights, from, to, depth, adds, ahead)
+#define MULTIPLY(tiles)                                                       \
+    (mode == LOAD_WEIGHTS       ? MULTIPLY_AS(tiles, LOAD_WEIGHTS)            \
+     : mode == EVALUATE_WEIGHTS ? MULTIPLY_AS(tiles, EVALUATE_WEIGHTS)        \
+                                : MULTIPLY_AS(tiles, EVALUATE_AND_KEEP))
                 const int tiles = GROUP_TILES - (group >= full_groups);
-                if (tiles == GROUP_TILES) {
-                    if (evaluates) MULTIPLY(GROUP_TILES, true); else MULTIPLY(GROUP_TILES, false);
-                } else {
-                    if (evaluates) MULTIPLY(GROUP_TILES - 1, true); else MULTIPLY(GROUP_TILES - 1, false);
-                }
+                if (tiles == GROUP_TILES)
+                    MULTIPLY(GROUP_TILES);
+                else if (GROUP_TILES - 1 > FEW_TILES && tile_count <= FEW_TILES)
+                    MULTIPLY(FEW_TILES);
+                else
+                    MULTIPLY(GROUP_TILES - 1);
                 from += tiles * SLAB, to += tiles * 2;
-                evaluates = false;
+                mode = LOAD_WEIGHTS;
             }
         }
     }
@@ -180,7 +200,7 @@ INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, glo
     const size_t tap_step = 2 * depth, slab_floats = n * n * pitch * SLAB;
     Workspace space;
     space.weights = (global vec *)(scratch + (size_t)share.index * scratch_each);
-    space.products = space.weights + 8 * SLAB;
+    space.products = space.weights + (3 + MAX_POINTS) * 2 * SLAB;
     space.inputs = (global float *)(space.products + n * n * pitch * 2);
     space.pitch = pitch;
     int loaded = -1;

@@ -82,12 +82,13 @@ def test_float16_weights(device):
         (conv(5, 16, 3, pads=(0, 2, 1, 0), final_activation=RELU), (19, 23), True),
         (conv(16, 8, 3, activation=LEAKY, pool=DARKNET_POOL), (9, 7), False),
         (conv(16, 8, 3, pool=Pool("max", (2, 2), (2, 2))), (5, 13), False),
+        (conv(33, 20, 3), (3, 7), False),
     ],
 )
 def test_winograd(devices, monkeypatch, tile, op, size, residual):
     if "cpu" not in devices or (op.pool and tile % 2):
         pytest.skip("not a case that it is given")
-    monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, size=tile))
+    monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, tiling=cpu.Tiling(job, tile, 2)))
     assert "conv_winograd" in kernels_of(check_conv(devices["cpu"], op, size, residual=residual))
 
 

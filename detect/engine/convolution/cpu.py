@@ -1,28 +1,34 @@
 """Convolution on a CPU: direct, or by Winograd's method where that takes fewer cycles."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
+from math import ceil, prod
 
 from detect.engine.convolution.job import ConvJob
 from detect.engine.step import Grid
 from detect.engine.tensor import Storage
-from detect.graph.op import ceil_div
+from detect.graph.op import ceil_div, round_up
 
 # As in the kernels.
 _MAX_BLOCK_TILES = 32
 _SLAB = 32
+_WEIGHT_SLABS = 11
+_FEW_TILES = 4
 
 _BLOCK_BYTES = 192 << 10  # of inputs: they stay in the second-level cache while the panels pass
+_WINOGRAD_BLOCK_BYTES = 3 << 20  # of transformed inputs, which are prefetched from the third
+_WINOGRAD_BLOCK_TILES = 54  # with more, nothing was gained on Zen 5
 
 
 def choose(job: ConvJob) -> Callable[[ConvJob], None]:
     op = job.op
     if (op.kernel, op.stride, op.dilation, op.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return direct
-    best = min((Tiling(job, size) for size in (4, 5, 6) if size % 2 == 0 or not op.pool), key=Tiling.cost)
-    direct_cost = job.y.shape[0] * job.size[0] * job.size[1] * 9 * job.depth * _panels(job)
-    return partial(winograd, size=best.size) if best.cost() < direct_cost else direct
+    best = min(_tilings(job), key=Tiling.cost)
+    direct_cost = (
+        job.y.shape[0] * prod(job.size) * 9 * job.depth * _panels(job) / job.step.traits.compute_units
+    )
+    return partial(winograd, tiling=best) if best.cost() < direct_cost else direct
 
 
 def direct(job: ConvJob) -> None:
@@ -39,44 +45,50 @@ def direct(job: ConvJob) -> None:
     step.launch("conv_direct", grid, *job.arguments, *_constants(job), block_tiles, panels_outside)
 
 
-@dataclass
 class Tiling:
-    """How conv_winograd would cut a layer into tiles of size × size outputs, and those into blocks."""
+    """How conv_winograd cuts a layer into tiles of size × size outputs, and those into blocks."""
 
-    job: ConvJob
-    size: int
-
-    def __post_init__(self) -> None:
-        job = self.job
-        self.positions = (self.size + 2) ** 2
-        self.tiles = job.y.shape[0] * ceil_div(job.size[0], self.size) * ceil_div(job.size[1], self.size)
-        self.group = 9 if job.step.traits.width == 16 else 5
-        tile_bytes = 4 * self.positions * (job.depth + 2 * job.step.traits.width)
-        most = max((600 << 10) // tile_bytes // self.group, 4) * self.group
-        self.blocks = ceil_div(self.tiles, most)
-        self.block_tiles = ceil_div(self.tiles, self.blocks)
-        self.computed = max(self.block_tiles, ceil_div(self.block_tiles, self.group) * (self.group - 1))
+    def __init__(self, job: ConvJob, size: int, finer: float = 1) -> None:
+        """`finer` multiplies the number of blocks that suits the caches."""
+        self.job, self.size = job, size
+        self.positions = (size + 2) ** 2
+        tiles = job.y.shape[0] * ceil_div(job.size[0], size) * ceil_div(job.size[1], size)
+        group = 9 if job.step.traits.width == 16 else 5
+        most = min(
+            max(_WINOGRAD_BLOCK_BYTES // (4 * self.positions * job.depth), 2 * group), _WINOGRAD_BLOCK_TILES
+        )
+        self.blocks = min(ceil(ceil_div(tiles, most) * finer), tiles)
+        self.block_tiles = ceil_div(tiles, self.blocks)
+        filled = (
+            _FEW_TILES if self.block_tiles <= _FEW_TILES else ceil_div(self.block_tiles, group) * (group - 1)
+        )
+        self.computed = max(self.block_tiles, filled)
         """Tiles per block that the products run over, with those that only fill a group."""
 
     def cost(self) -> float:
-        """In multiply-adds of a panel. The transforms' weights are from profiles on Zen 5."""
-        job = self.job
-        products = self.blocks * (self.computed + 3) * job.depth * _panels(job)
-        transforms = self.tiles * (4 * ceil_div(job.depth, job.step.traits.width) + 10 * _panels(job))
-        return self.positions * (products + transforms)
+        """The busiest core's, in multiply-adds of a panel. The transforms' weights are from profiles on Zen 5."""
+        job, traits = self.job, self.job.step.traits
+        units = ceil_div(self.blocks * _panels(job), traits.compute_units)
+        each_unit = (self.computed + 3) * job.depth + 10 * self.block_tiles
+        each_block = 4 * self.block_tiles * ceil_div(job.depth, traits.width)
+        return self.positions * (units * each_unit + ceil_div(units, _panels(job)) * each_block)
 
 
-def winograd(job: ConvJob, size: int) -> None:
-    step, tiling, width = job.step, Tiling(job, size), job.step.traits.width
+def _tilings(job: ConvJob) -> Iterator[Tiling]:
+    for size in (4, 6) if job.op.pool else (4, 5, 6):
+        for finer in (1, 1.01, 2, 4):  # 1.01 adds a block, which may share out more evenly
+            yield Tiling(job, size, finer)
+
+
+def winograd(job: ConvJob, tiling: Tiling) -> None:
+    step, width = job.step, job.step.traits.width
     pitch = tiling.computed | 1  # odd, or the positions would compete for the same cache lines
-    slabs = ceil_div(job.depth, _SLAB)
-    each = 8 * _SLAB * width + tiling.positions * pitch * (2 * width + slabs * _SLAB)
-    workers = min(step.traits.compute_units, tiling.blocks * _panels(job))
-    scratch = step.scratch(workers, each).storage
-    grid = Grid((1, workers), (1, 1))
-    step.launch(
-        "conv_winograd", grid, *job.arguments, *_constants(job), scratch, each, size, tiling.blocks, pitch
+    each = _WEIGHT_SLABS * _SLAB * 2 * width + tiling.positions * pitch * (
+        2 * width + round_up(job.depth, _SLAB)
     )
+    workers = min(step.traits.compute_units, tiling.blocks * _panels(job))
+    settings = step.scratch(workers, each).storage, each, tiling.size, tiling.blocks, pitch
+    step.launch("conv_winograd", Grid((1, workers), (1, 1)), *job.arguments, *_constants(job), *settings)
 
 
 def _panels(job: ConvJob) -> int:
