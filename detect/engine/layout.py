@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.engine.step import RULES, Resources, Step
+from detect.engine.resources import Resources
+from detect.engine.step import RULES, Step
 from detect.engine.tensor import CHANNELS_LAST, Tensor
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose

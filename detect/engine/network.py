@@ -15,8 +15,8 @@ from detect.engine.buffers import BufferPool
 from detect.engine.device import Device
 from detect.engine.launcher import Launcher, Progress
 from detect.engine.plan import Plan
+from detect.engine.resources import Resources
 from detect.engine.results import result_array
-from detect.engine.step import Resources
 from detect.engine.tensor import Storage, Tensor
 from detect.errors import DeviceError, ModelError
 from detect.graph.graph import Graph
@@ -82,7 +82,7 @@ class Network:
         except BaseException:
             self._finish()
             self._plans.clear()
-            self.resources.constants.clear()  # some hold counts that only a whole run puts back
+            self.resources.clear()  # some hold counts that only a whole run puts back
             self._pool = BufferPool(self.device)
             raise
 

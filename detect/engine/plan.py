@@ -7,8 +7,9 @@ import pyopencl as cl
 from detect.engine.buffers import BufferPool
 from detect.engine.launcher import BoundLaunch, Launcher
 from detect.engine.layout import fixed_tensors, half_tensors, lay_out
+from detect.engine.resources import Resources
 from detect.engine.sequences import joined
-from detect.engine.step import Copy, Resources, Step
+from detect.engine.step import Copy, Step
 from detect.engine.tensor import Storage, Tensor
 from detect.graph.graph import Graph, Node
 from detect.timing import OpTiming
@@ -61,6 +62,7 @@ class Plan:
         steps.sort(key=lambda step: step.node.name not in fixed)
         rows = [_timing_row(step, tensors, fixed) for step in steps]
         launches = [(launch, row) for step, row in zip(steps, rows, strict=True) for launch in step.launches]
+        resources.finish()
         pool.assign(
             [launch for launch, _ in launches], [inputs[name].storage for name in graph.read_inputs()]
         )

@@ -26,10 +26,7 @@ def configure() -> None:
     if sys.platform != "linux":
         return
     cores = os.sched_getaffinity(0)
-    if cores == set(range(os.cpu_count() or 0)):
-        # Unpinned, workers often wake on the same core, and short kernels run at half speed.
-        os.environ.setdefault("POCL_AFFINITY", "1")
-    else:
+    if len(cores) != os.cpu_count():  # PoCL would start a worker for every core of the machine
         os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(len(cores)))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
     existing = next(folder for folder in (cache, *cache.parents) if os.access(folder, os.F_OK))

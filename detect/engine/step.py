@@ -1,13 +1,14 @@
 """What a launch rule is given, and how it is registered."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from detect.arrays import Array
-from detect.engine.device import Device, Program
+from detect.engine.device import Program
+from detect.engine.resources import Resources
 from detect.engine.structs import pack
 from detect.engine.tensor import CHANNELS_LAST, Storage, Tensor
 from detect.graph.graph import Node
@@ -51,31 +52,6 @@ class Launch:
     def storages(self) -> list[Storage]:
         held = (a.storage if isinstance(a, Tensor) else a for a in self.arguments)
         return [storage for storage in held if isinstance(storage, Storage)]
-
-
-@dataclass
-class Resources:
-    """What the plans of one network share."""
-
-    device: Device
-    half: bool
-    tensor_cores: bool = False
-    constants: dict[Hashable, Tensor] = field(default_factory=dict)
-
-    def constant(
-        self, key: Hashable, shape: Shape, dtype: type[np.generic], fill: Callable[[Array], object]
-    ) -> Tensor:
-        if key not in self.constants:
-            array = self.device.host_array(shape, np.dtype(dtype))
-            fill(array)
-            storage = Storage(array.nbytes, self.device.upload(array), shared=False)
-            self.constants[key] = Tensor(storage, shape, Tensor.new(shape).strides, half=dtype is np.float16)
-        return self.constants[key]
-
-    @property
-    def overflow(self) -> Storage:
-        """One int, which kernels set when a value is too large for float16."""
-        return self.constant("overflow", (1,), np.int32, lambda _: None).storage
 
 
 class Step:

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from detect.arrays import Floats
+from detect.arrays import Array, Floats
 from detect.errors import ModelError
 
 Weights = Callable[[str], list[Floats]]
-"""From a layer's name to its float32 arrays, none if it is absent. Only what is asked for is decoded."""
+"""From a layer's name to its arrays of floats, none if it is absent. Only what is asked for is decoded."""
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def open_weights(path: Path) -> Iterator[Weights]:
     def arrays(layer: str) -> list[Floats]:
         keys = takewhile(stored.__contains__, (f"{layer}/{index}" for index in count()))
         try:
-            return [np.asarray(archive[key], np.float32) for key in keys]
+            return [_as_floats(archive[key]) for key in keys]
         except Exception:  # zipfile, zlib and NumPy's header parser each raise several kinds
             raise ModelError(f"has damaged weights in {path}") from None
 
@@ -38,3 +38,8 @@ def open_weights(path: Path) -> Iterator[Weights]:
             raise ModelError(f"{path} is cut short, or is not an .npz file.") from None
         stored = set(archive.files)
         yield arrays
+
+
+def _as_floats(array: Array) -> Floats:
+    """Filters stay float16: converting them is slow, and is done as they are packed."""
+    return array if array.dtype == np.float16 and array.squeeze().ndim > 1 else np.asarray(array, np.float32)
