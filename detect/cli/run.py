@@ -112,14 +112,10 @@ def command(
     detect camera:0 --show                 live, in a window
     detect photo.jpg -m yolov4-tiny        another model: 80 classes
     """
-    from detect.engine.devices import load_drivers_ahead
+    from detect.cli.report import Report
 
     started = perf_counter()
     has_workers = bool(scheduler) or processes != 1
-    if not has_workers:
-        load_drivers_ahead()
-    from detect.cli.report import Report
-
     if has_workers and (job_flags.show or timing or (scheduler and processes != 1)):
         raise InputError("--scheduler and --processes go neither together nor with --show or --timing.")
     job = job_flags.job(sources)

@@ -5,7 +5,6 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Thread
 from typing import TYPE_CHECKING, Literal
 
 from detect.engine import pocl
@@ -43,14 +42,6 @@ class DeviceInfo:
     """Bytes."""
     default: bool
     handle: "cl.Device" = field(repr=False, compare=False)
-
-
-def load_drivers_ahead() -> None:
-    """Start to load the drivers on another thread. It takes tens of milliseconds."""
-    with suppress(ImportError, OSError):  # list_devices meets it again
-        from detect.engine.library import load_drivers
-
-        Thread(target=load_drivers).start()
 
 
 def list_devices() -> list[DeviceInfo]:

@@ -1,14 +1,15 @@
 """Launches with their arguments bound, ready to be enqueued again and again."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
 
 import pyopencl as cl
+from pyopencl import _cl
 
 from detect.engine.device import Device
-from detect.engine.library import enqueue_without_event
 from detect.engine.step import Launch
 from detect.engine.tensor import Storage
 from detect.errors import DeviceError
@@ -16,6 +17,12 @@ from detect.timing import OpTiming, Timing
 
 Progress = Callable[[str, int, int], None]
 COMPILING = "Compiling kernels"
+
+# pyopencl makes an event for every launch, which doubles its cost on NVIDIA's driver. Small networks are bound
+# by that cost, so we call the OpenCL library that pyopencl loaded.
+_enqueue_without_event = ctypes.PyDLL(
+    "OpenCL" if sys.platform == "win32" else _cl.__file__
+).clEnqueueNDRangeKernel
 
 
 class BoundLaunch:
@@ -78,7 +85,7 @@ class Launcher:
         queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
         if not self.profiling:
             for bound in launches:
-                if enqueue_without_event(*bound.call):
+                if _enqueue_without_event(*bound.call):
                     enqueue(
                         queue, bound.kernel, *bound.launch.grid
                     )  # fails again, and raises pyopencl's error

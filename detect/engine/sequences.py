@@ -56,7 +56,9 @@ def _sequence(layers: Sequence[Timed], device: Device) -> Timed:
 def _record(launch: Launch) -> bytes:
     """The kernel's Layer. On PoCL a buffer's address is that of the array behind it."""
     values = [
-        struct.pack("P", np.asarray(value.buffer.hostbuf).ctypes.data) if isinstance(value, Storage) else value or b""
+        struct.pack("P", np.asarray(value.buffer.hostbuf).ctypes.data)
+        if isinstance(value, Storage)
+        else value or b""
         for value in launch.values
     ]
     arguments = b"".join(value.ljust(_ARGUMENT_BYTES, b"\0") for value in values)
