@@ -16,10 +16,10 @@ from detect.engine.devices import choose_device
 from detect.errors import DeviceMemoryError, InputError, ModelError
 from detect.graph.graph import Graph
 from detect.graph.op import Pair
-from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Placement
+from detect.graph.preprocessing import IMAGE, Placement
 from detect.models.download import Progress
 from detect.models.load import load_model
-from detect.models.maps import graph_from_maps
+from detect.models.maps import Cut
 from detect.models.model import Model, ModelOptions
 from detect.models.thresholds import class_ids, with_thresholds
 from detect.timing import Timing
@@ -75,7 +75,7 @@ class Detector:
                 options = ModelOptions(
                     network=None if network is None else Path(network),
                     names=None if names is None else Path(names),
-                    size=(imgsz, imgsz) if isinstance(imgsz, int) else imgsz,
+                    size=_size(imgsz),
                     letterbox=letterbox,
                     channels=channels,
                     mean=_three("mean", mean),
@@ -88,6 +88,7 @@ class Detector:
         wanted = None if classes is None else class_ids(classes, model.labels)
         self._thresholds: dict[str, Any] = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det}
         self._graph = with_thresholds(model.graph, **self._thresholds)
+        self._decoder: tuple[object, Cut, Network] | None = None
         self.batch_size = self._choose_batch(batch)
         """The most images that `map` runs at once. It falls if the device runs out of memory."""
 
@@ -136,10 +137,9 @@ class Detector:
         photos: list[Staged] = []
         for image in images:
             photos.append(self._stage(image, order, handover))
-            # The device is idle until it gets its first batch, so that one goes when it is half full.
-            if len(photos) >= (
-                self.batch_size if running or self._device.kind == "cpu" else self.batch_size / 2
-            ):
+            # A GPU is idle until it gets its first batch, so that one goes when it is half full.
+            is_waiting = not running and self._device.kind != "cpu"
+            if len(photos) * (2 if is_waiting else 1) >= self.batch_size:
                 running.extend(self._submit(photos))
                 photos = []
                 yield from finished(keep=1)
@@ -153,13 +153,13 @@ class Detector:
         """
         size = image_size or self.model.preprocessing.size
         placement = self.model.preprocessing.place(*size)
-        whole = self._graph.rebuilt(
-            inputs={**self._graph.inputs, IMAGE: (*self._graph.inputs[IMAGE][:2], *placement.canvas)}
-        )
-        graph, arrays = graph_from_maps(self.model, whole, maps)
-        if IMAGE_INFO in graph.read_inputs():
-            arrays[IMAGE_INFO] = np.array([placement.info(size)], np.float32)
-        (rows,) = self._network(graph).run(arrays).values()
+        names = tuple(maps) if isinstance(maps, Mapping) else None
+        if self._decoder is None or self._decoder[0] != (names, placement.canvas):
+            image = (*self._graph.inputs[IMAGE][:2], *placement.canvas)
+            cut = Cut(self.model, self._graph.rebuilt(inputs={**self._graph.inputs, IMAGE: image}), names)
+            self._decoder = (names, placement.canvas), cut, self._network(cut.graph)
+        _, cut, network = self._decoder
+        (rows,) = network.run(cut.inputs(maps, placement.info(size))).values()
         return self._detections(rows[0], placement, size)
 
     def _open_device(self) -> "Device":
@@ -223,6 +223,15 @@ class Detector:
         rows = rows[: np.count_nonzero(rows[:, 5] >= 0)]
         xyxy = placement.to_photo(rows[:, :4], size, fractions=self.model.box_unit == "fraction")
         return Detections(xyxy, rows[:, 4].copy(), rows[:, 5].astype(np.int64), self.names)
+
+
+def _size(imgsz: int | Pair | None) -> Pair | None:
+    if imgsz is None:
+        return None
+    sides = np.ravel(imgsz)
+    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < 1:
+        raise InputError(f"The input size must be one positive whole number or two, not {imgsz}.")
+    return int(sides[0]), int(sides[-1])
 
 
 def _three(what: str, values: PerChannel | None) -> tuple[float, float, float] | None:

@@ -1,5 +1,6 @@
 // Copies, activations and functions of two tensors, at any strides.
 #include "activation.h"
+#include "lines.h"
 
 enum { TAKE_LEFT, ADD, SUB, MUL, DIV, MAXIMUM, MINIMUM, POW };
 
@@ -8,17 +9,11 @@ kernel void elementwise(TENSOR(y), TENSOR(left), TENSOR(right), int function, Ac
                         int span_count, global int *overflow) {
     const int spans_in_line = (y.size[0] + span - 1) / span;
     FOR_OUTER(piece, span_count) {
-        uint rest = (uint)piece / spans_in_line;
-        const int start = (piece - rest * spans_in_line) * span, length = MIN(span, y.size[0] - start);
-        int at = start * y.stride[0], at_left = start * left.stride[0], at_right = start * right.stride[0];
-        UNROLL for (int axis = 1; axis < MAX_RANK; axis++) {
-            if (!rest) break;
-            const int index = rest % y.size[axis];
-            rest /= y.size[axis];
-            at += index * y.stride[axis];
-            at_left += index * left.stride[axis];
-            at_right += index * right.stride[axis];
-        }
+        const uint line = (uint)piece / spans_in_line;
+        const int start = (piece - line * spans_in_line) * span, length = MIN(span, y.size[0] - start);
+        const int3 starts = line_starts(y, left, right, 1, line);
+        const int at = starts.x + start * y.stride[0], at_left = starts.y + start * left.stride[0];
+        const int at_right = starts.z + start * right.stride[0];
         FOR_VECTORS(i, length) {
             vec value = LOAD_SPACED(left, at_left + i * left.stride[0], left.stride[0], length - i);
             if (function != TAKE_LEFT) {

@@ -1,4 +1,5 @@
 // A copy between two layouts, in squares that are read along one axis and written along another.
+#include "lines.h"
 #include "transpose.h"
 
 // y is adjacent along axis 0 and x along axis 1, and both axes are at least WIDTH long. A square that would
@@ -8,15 +9,8 @@ kernel void transposed_copy(TENSOR(y), TENSOR(x), int span, int strip_count, glo
     FOR_OUTER(strip, strip_count) {
         const Pixel p = locate(strip, spans, squares);
         const int start = p.row * span, second = MIN(p.column * WIDTH, y.size[1] - WIDTH);
-        int from = second, to = second * y.stride[1];
-        uint rest = p.n;
-        UNROLL for (int axis = 2; axis < MAX_RANK; axis++) {
-            if (!rest) break;
-            const int index = rest % y.size[axis];
-            rest /= y.size[axis];
-            from += index * x.stride[axis];
-            to += index * y.stride[axis];
-        }
+        const int3 starts = line_starts(y, x, x, 2, p.n);
+        const int to = starts.x + second * y.stride[1], from = starts.y + second;
         FOR_VECTORS(lane, MIN(span, y.size[0] - start)) {
             const int first = MIN(start + lane, y.size[0] - WIDTH);
             vec square[WIDTH];

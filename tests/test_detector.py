@@ -100,6 +100,7 @@ def test_timing_has_every_call_of_every_op(pixels):
         ({"conf": float("nan")}, "from 0 to 1"),
         ({"iou": -1}, "from 0 to 1"),
         ({"max_det": 0}, "1 or more"),
+        ({"imgsz": (416.5, 0)}, "positive whole number"),
         ({"batch": 0}, "1 or more"),
         ({"mean": (1, 2)}, "one number or three"),
         ({"classes": "persn"}, "Did you mean 'person'"),

@@ -1,6 +1,6 @@
 """Cuts a model's graph at feature maps that were made elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -34,35 +34,41 @@ def head_inputs(graph: Graph) -> list[str]:
     return maps[::-1]
 
 
-def graph_from_maps(
-    model: Model, graph: Graph, maps: Array | Mapping[str, Array]
-) -> tuple[Graph, dict[str, Array]]:
-    """The part of the graph that is downstream of the maps, and the maps by its names."""
-    usual = head_inputs(graph)
-    listed = ", ".join(f"'{name}' ({show(graph.shapes[name])})" for name in usual)
-    advice = f"At an input size of {show(graph.inputs[IMAGE][2:])}, the head of {model.name} reads {listed}."
-    if not isinstance(maps, Mapping):
-        if len(usual) != 1:
-            raise InputError(f"This model needs several maps, by name, as in an .npz file. {advice}")
-        maps = {usual[0]: maps}
-    arrays = {}
-    for given, values in maps.items():
-        name, array = model.aliases.get(given, given), np.asarray(values)
-        if name not in graph.shapes:
-            raise InputError(f"The model has no layer '{given}'. {advice}")
-        shape = graph.shapes[name]
-        if array.shape not in (shape, shape[1:]):
-            raise InputError(
-                f"'{given}' must be {show(shape)}, not {show(array.shape)}. {advice} "
-                "For maps from another input size, set --imgsz."
-            )
-        if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
-            raise InputError(f"'{given}' must hold finite numbers.")
-        arrays[name] = array.reshape(shape)
-    graph = graph.pruned(arrays)
-    if set(graph.read_inputs()) - {IMAGE_INFO, *arrays}:
-        raise InputError(f"The head also depends on layers that these maps do not give. {advice}")
-    weighted = [node.name for node in graph.nodes if isinstance(node.op, Conv | Affine | Normalize)]
-    if weighted and not model.has_weights:
-        raise ModelError(f"Layer '{weighted[0]}' comes after these maps, and needs the model's weights.")
-    return graph, {name: arrays[name] for name in graph.read_inputs() if name in arrays}
+class Cut:
+    """The part of a graph that is downstream of the named maps, or of the head's one input."""
+
+    def __init__(self, model: Model, graph: Graph, names: Sequence[str] | None) -> None:
+        usual = head_inputs(graph)
+        listed = ", ".join(f"'{name}' ({show(graph.shapes[name])})" for name in usual)
+        self._advice = (
+            f"At an input size of {show(graph.inputs[IMAGE][2:])}, the head of {model.name} reads {listed}."
+        )
+        if names is None and len(usual) != 1:
+            raise InputError(f"This model needs several maps, by name, as in an .npz file. {self._advice}")
+        self._tensors = {name: model.aliases.get(name, name) for name in (usual if names is None else names)}
+        for name, tensor in self._tensors.items():
+            if tensor not in graph.shapes:
+                raise InputError(f"The model has no layer '{name}'. {self._advice}")
+        self._shapes = graph.shapes
+        self.graph = graph.pruned(self._tensors.values())
+        self._read = set(self.graph.read_inputs())
+        if self._read - {IMAGE_INFO, *self._tensors.values()}:
+            raise InputError(f"The head also depends on layers that these maps do not give. {self._advice}")
+        weighted = [node.name for node in self.graph.nodes if isinstance(node.op, Conv | Affine | Normalize)]
+        if weighted and not model.has_weights:
+            raise ModelError(f"Layer '{weighted[0]}' comes after these maps, and needs the model's weights.")
+
+    def inputs(self, maps: Array | Mapping[str, Array], info: tuple[float, ...]) -> dict[str, Array]:
+        """What the graph reads, checked. `info` is the photo's IMAGE_INFO row."""
+        arrays = {IMAGE_INFO: np.array([info], np.float32)}
+        for name, tensor in self._tensors.items():
+            array, shape = np.asarray(maps[name] if isinstance(maps, Mapping) else maps), self._shapes[tensor]
+            if array.shape not in (shape, shape[1:]):
+                raise InputError(
+                    f"'{name}' must be {show(shape)}, not {show(array.shape)}. {self._advice} "
+                    "For maps from another input size, set --imgsz."
+                )
+            if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+                raise InputError(f"'{name}' must hold finite numbers.")
+            arrays[tensor] = array.reshape(shape)
+        return {tensor: array for tensor, array in arrays.items() if tensor in self._read}
