@@ -31,7 +31,7 @@ class BoundLaunch:
     ) -> None:
         self.launch = launch
         self.row = row
-        self.variant = (launch.program, half, launch.kernel, launch.grid.group)
+        self.variant = (launch.program, half, launch.kernel)
         self.kernel = cl.Kernel(device.build(launch.program, half), launch.kernel)
         self.borrowed: list[tuple[int, Storage]] = []
         values = launch.values

@@ -1,7 +1,8 @@
 """The text of OpenCL programs.
 
-Most kernels share one program, since each program costs time at every start. A file that is built with
-defines of its own is kept out of it.
+On PoCL most kernels share one program, since each program costs time at every start and a kernel is compiled
+only when it is first launched. Other drivers compile a whole program at once, so there each file is its own.
+A file that is built with defines of its own is never shared.
 """
 
 import re

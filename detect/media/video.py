@@ -166,9 +166,9 @@ def _open(source: Source) -> Any:
     elif source.kind == "stream":
         options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
     timeout = NETWORK_TIMEOUT if source.kind == "stream" else None
-    return av.open(
-        location, "r", driver, container_options=options, timeout=timeout, metadata_errors="replace"
-    )
+    # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
+    tags: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+    return av.open(location, "r", driver, container_options=options, timeout=timeout, **tags)
 
 
 def _camera(name: str) -> tuple[str, str]:

@@ -127,7 +127,7 @@ class Job:
             yield from detector.process(sources, self._saver, self._names, self._reading)
             return
         with closing(iter(self._reader or Reader(sources, self._reading))) as frames:
-            yield from write(detect_frames(detector, frames), self._saver, self._names, self.timing)
+            yield from write(detect_frames(detector, frames), self._saver, self._names, self._reading)
 
     def _journaled(self, fresh: Iterator[Outcome], journal: Journal | None) -> Iterator[Outcome]:
         """The outcomes of the next source."""

@@ -30,6 +30,9 @@ class Processes(Workers):
     def _count(self) -> int:
         return self._processes
 
+    def _neighbours(self) -> int:
+        return self._processes
+
     def _submit(self, task: Callable[[], Any]) -> Any:
         try:
             return self._pool.submit(task)

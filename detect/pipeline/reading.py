@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from detect.errors import InputError
 from detect.media.frames import End, Frame
 from detect.media.sources import Source
-from detect.pipeline.threads import Background, core_count, queue_length
+from detect.pipeline.threads import QUEUED_PER_THREAD, Background, queue_length, thread_count
 from detect.timing import Timing
 
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ class Reading:
     keep_sound: bool = False
     stop: Event = field(default_factory=Event)
     timing: Timing = field(default_factory=Timing)
+    threads: int = field(default_factory=thread_count)
+    """For reading photos, and as many again for writing them."""
 
     def __post_init__(self) -> None:
         if self.stride < 1:
@@ -35,12 +37,12 @@ class Reader:
     def __init__(self, sources: Iterable[Source], reading: Reading) -> None:
         self._sources = iter(sources)
         self._reading = reading
-        self._pool = ThreadPoolExecutor(core_count(), "detect-read")
+        self._pool = ThreadPoolExecutor(reading.threads, "detect-read")
         self._ahead: deque[Source | Future[Frame | End]] = deque()
         self._fill(1)
 
     def __iter__(self) -> Generator[Frame | End, None, None]:
-        most = 4 * core_count()
+        most = QUEUED_PER_THREAD * self._reading.threads
         try:
             while self._ahead and not self._reading.stop.is_set():
                 first = self._ahead.popleft()

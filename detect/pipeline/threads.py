@@ -11,12 +11,20 @@ Item = TypeVar("Item")
 
 QUEUE_BYTES = 256 << 20
 """The pixels that a queue may hold, unless one image is larger."""
+QUEUED_PER_THREAD = 8
+_MOST_THREADS = 6
+"""With more, they spend their time waiting for the interpreter's lock."""
 POLL_SECONDS = 0.1
 """How soon a wait notices that the run was stopped."""
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count(processes: int = 1) -> int:
+    """For each process's reading, and for its writing."""
+    return min(-(-core_count() // processes), _MOST_THREADS)
 
 
 def queue_length(image_bytes: int, most: int) -> int:

@@ -18,7 +18,7 @@ from detect.outputs.result import Result
 from detect.outputs.saver import Saver
 from detect.pipeline.detecting import detect_frames
 from detect.pipeline.reading import Reader, Reading
-from detect.pipeline.threads import POLL_SECONDS
+from detect.pipeline.threads import POLL_SECONDS, thread_count
 from detect.pipeline.writing import Outcome, write
 
 if TYPE_CHECKING:
@@ -55,6 +55,10 @@ class Workers(ABC):
     def _count(self) -> int:
         """How many workers there are now; at least 1."""
 
+    def _neighbours(self) -> int:
+        """How many workers share a machine's cores."""
+        return 1
+
     @abstractmethod
     def _submit(self, task: Callable[[], Any]) -> Any: ...
 
@@ -77,7 +81,12 @@ class Workers(ABC):
             for share in islice(shares, max(TASKS_PER_WORKER * self._count() - len(waiting), 0)):
                 named = {source.location: names[source.location] for source in share if not source.error}
                 waiting.append(
-                    (share, self._submit(_Task(self._recipe, share, saver, named, reading.stride).run))
+                    (
+                        share,
+                        self._submit(
+                            _Task(self._recipe, share, saver, named, reading.stride, self._neighbours()).run
+                        ),
+                    )
                 )
             if not waiting:
                 return
@@ -130,11 +139,10 @@ class _Task:
     saver: Saver
     names: dict[str, Names]
     stride: int
+    neighbours: int
 
     def run(self) -> list[Outcome]:
-        reading = Reading(self.stride, keep_sound=self.saver.annotate)
+        reading = Reading(self.stride, keep_sound=self.saver.annotate, threads=thread_count(self.neighbours))
         with _lock, closing(iter(Reader(self.sources, reading))) as frames:
-            outcomes = write(
-                detect_frames(self.recipe.detector(), frames), self.saver, self.names, reading.timing
-            )
+            outcomes = write(detect_frames(self.recipe.detector(), frames), self.saver, self.names, reading)
             return [one._replace(result=one.result and replace(one.result, pixels=None)) for one in outcomes]

@@ -12,7 +12,8 @@ from detect.outputs.names import Names
 from detect.outputs.result import Result
 from detect.outputs.saver import Saver
 from detect.pipeline.detecting import Detected
-from detect.pipeline.threads import core_count, in_order, queue_length
+from detect.pipeline.reading import Reading
+from detect.pipeline.threads import QUEUED_PER_THREAD, in_order, queue_length
 from detect.timing import Timing
 
 if TYPE_CHECKING:
@@ -30,12 +31,13 @@ class Outcome(NamedTuple):
 
 
 def write(
-    items: Iterable[Detected], saver: Saver, names: Mapping[str, Names], timing: Timing
+    items: Iterable[Detected], saver: Saver, names: Mapping[str, Names], reading: Reading
 ) -> Generator[Outcome, None, None]:
-    photos = ThreadPoolExecutor(core_count(), "detect-write")
+    timing = reading.timing
+    photos = ThreadPoolExecutor(reading.threads, "detect-write")
     videos = ThreadPoolExecutor(1, "detect-record")  # one, to keep the frames in order
     clips = _ClipWriter(saver, names, timing)
-    most = 4 * core_count()
+    most = QUEUED_PER_THREAD * reading.threads
 
     def write_photo(frame: Frame, result: Result) -> Outcome:
         try:

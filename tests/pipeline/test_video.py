@@ -194,3 +194,10 @@ def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
 def test_a_file_at_an_address_loses_no_frame(tmp_path, serve):
     url = serve(video(tmp_path / "v.mp4", container_options={"movflags": "faststart"}).read_bytes())
     assert [result.frame for result in stream(RedFinder(delay=0.01), url)] == list(range(12))
+
+
+def test_a_tag_that_is_not_utf8(tmp_path):
+    whole = video(tmp_path / "v.mp4").read_bytes()
+    assert b"Lavf" in whole
+    (tmp_path / "tagged.mp4").write_bytes(whole.replace(b"Lavf", b"caf\xe9"))
+    assert [result.error for result in run("tagged.mp4")] == [None] * len(run("v.mp4"))
