@@ -35,8 +35,9 @@ def video(path, times=None, *, rate=25, sound=None, codec="libx264", pixels=None
     tick = Fraction(1, 30_000)
     with av.open(str(path), "w", **opening) as container:
         track = container.add_stream(codec, rate, {"preset": "ultrafast"} if codec == "libx264" else {})
-        track.height, track.width, _ = pixels.shape
-        track.pix_fmt = "yuv444p" if track.width % 2 else "yuv420p"
+        encoder = track.codec_context
+        encoder.height, encoder.width, _ = pixels.shape
+        encoder.pix_fmt = "yuv444p" if encoder.width % 2 else "yuv420p"
         track.time_base = track.codec_context.time_base = tick
         if rotation:
             track.set_display_rotation(rotation)

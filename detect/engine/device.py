@@ -1,11 +1,12 @@
 """One open OpenCL device: what it is like, its programs and its memory."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from threading import Lock, Thread
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,16 @@ import pyopencl as cl
 
 from detect.arrays import Array
 from detect.engine import pocl
-from detect.engine.sources import program_source
+from detect.engine.sources import kernel_files, program_source
 from detect.errors import DeviceError, DeviceMemoryError
 
 SLACK = 256
 """Bytes after each buffer's last value, so that a vector load may start at any value."""
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+# Some drivers write to the build log even when all is well.
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
 @dataclass(frozen=True)
@@ -66,64 +70,58 @@ class Program(NamedTuple):
 
 class Device:
     def __init__(self, context: cl.Context, handle: cl.Device, traits: Traits | None = None) -> None:
-        if handle.platform.name == pocl.PLATFORM:
+        self._is_pocl = handle.platform.name == pocl.PLATFORM
+        if self._is_pocl:
             pocl.prepare(handle)
         self.context = context
         self.handle = handle
         self.traits = traits or Traits.of(handle)
         self.name = handle.name.strip()
-        self.runs_sequences = self.traits.is_cpu and handle.platform.name == pocl.PLATFORM
+        self.runs_sequences = self.traits.is_cpu and self._is_pocl
         """Whether a kernel may be handed the addresses of buffers in a table."""
         self.launched: set[tuple[object, ...]] = set()
         """Kernels that have run. Drivers may put off compiling until then."""
-        self._programs: dict[tuple[Program, bool], cl.Program] = {}
-        self._building = Lock()
+        self._programs: dict[tuple[Program, bool], Future[cl.Program]] = {}
+        self._builders = ThreadPoolExecutor(os.cpu_count(), "detect-build")
 
     def queue(self, *, profiling: bool = False) -> cl.CommandQueue:
         if profiling:
             return cl.CommandQueue(self.context, self.handle, cl.command_queue_properties.PROFILING_ENABLE)
         return cl.CommandQueue(self.context, self.handle)
 
-    def is_built(self, program: Program, half: bool) -> bool:
-        return (program, half) in self._programs
+    def program_of(self, kernel: str, program: Program) -> Program:
+        """The build that holds a kernel on this device."""
+        return program if program.file or self._is_pocl else Program(kernel_files()[kernel])
 
     def build_ahead(self, half: bool) -> None:
-        """Start on the shared program in another thread. Even from PoCL's cache it takes 45 ms."""
+        """Start on PoCL's shared program, which takes 45 ms even from its cache."""
+        if self._is_pocl:
+            self.build(Program(), half)
 
-        def build() -> None:
-            with suppress(DeviceError):  # the first use meets it again
-                self.build(Program(), half)
-
-        if not self.is_built(Program(), half):
-            Thread(target=build).start()
-
-    def build(self, program: Program, half: bool) -> cl.Program:
-        """`half` lets tensors hold float16; without it that choice is compiled away."""
-        with self._building:
-            return self._build(program, half)
-
-    def _build(self, program: Program, half: bool) -> cl.Program:
-        if not self.is_built(program, half):
-            traits = self.traits
-            defines = {
-                "CPU": traits.is_cpu,
-                "WIDTH": traits.width,
-                "HALF": half,
-                "SEQUENCES": self.runs_sequences,
-                **dict(program.defines),
-            }
-            options = [
-                "-w",
-                "-cl-denorms-are-zero",
-                *(f"-D{name}={value:d}" for name, value in defines.items()),
-            ]
-            if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-                options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-            with self.errors(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                self._programs[program, half] = cl.Program(self.context, program_source(program.file)).build(
-                    options
-                )
+    def build(self, program: Program, half: bool) -> Future[cl.Program]:
+        """On other threads, once. `half` lets tensors hold float16; without it that choice is compiled away."""
+        if (program, half) not in self._programs:
+            self._programs[program, half] = self._builders.submit(self._compile, program, half)
         return self._programs[program, half]
+
+    def _compile(self, program: Program, half: bool) -> cl.Program:
+        traits = self.traits
+        defines = {
+            "CPU": traits.is_cpu,
+            "WIDTH": traits.width,
+            "HALF": half,
+            "SEQUENCES": self.runs_sequences,
+            **dict(program.defines),
+        }
+        options = [
+            "-w",
+            "-cl-denorms-are-zero",
+            *(f"-D{name}={value:d}" for name, value in defines.items()),
+        ]
+        if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        with self.errors():
+            return cl.Program(self.context, program_source(program.file)).build(options)
 
     def allocate(self, size: int) -> cl.Buffer:
         if self.traits.is_cpu:

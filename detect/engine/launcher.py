@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import as_completed
 from dataclasses import replace
 from time import perf_counter
 
@@ -27,12 +28,12 @@ _enqueue_without_event = ctypes.PyDLL(
 
 class BoundLaunch:
     def __init__(
-        self, device: Device, queue: cl.CommandQueue, launch: Launch, half: bool, row: OpTiming
+        self, program: cl.Program, queue: cl.CommandQueue, launch: Launch, half: bool, row: OpTiming
     ) -> None:
         self.launch = launch
         self.row = row
         self.variant = (launch.program, half, launch.kernel)
-        self.kernel = cl.Kernel(device.build(launch.program, half), launch.kernel)
+        self.kernel = cl.Kernel(program, launch.kernel)
         self.borrowed: list[tuple[int, Storage]] = []
         values = launch.values
         if len(values) != self.kernel.num_args:
@@ -72,14 +73,20 @@ class Launcher:
         self._started = 0.0
 
     def bind(self, launches: Sequence[tuple[Launch, OpTiming]], half: bool) -> list[BoundLaunch]:
-        programs = dict.fromkeys(launch.program for launch, _ in launches)
-        missing = [program for program in programs if not self.device.is_built(program, half)]
-        for done, program in enumerate(missing):
-            self.progress(COMPILING, done, len(missing))
+        device = self.device
+        builds = [
+            device.build(device.program_of(launch.kernel, launch.program), half) for launch, _ in launches
+        ]
+        unfinished = {build for build in builds if not build.done()}
+        if unfinished:
+            self.progress(COMPILING, 0, len(unfinished))
             with self.timing.stage("compile"):
-                self.device.build(program, half)
-            self.progress(COMPILING, done + 1, len(missing))
-        return [BoundLaunch(self.device, self.queue, launch, half, row) for launch, row in launches]
+                for done, _ in enumerate(as_completed(unfinished), 1):
+                    self.progress(COMPILING, done, len(unfinished))
+        return [
+            BoundLaunch(build.result(), self.queue, launch, half, row)
+            for build, (launch, row) in zip(builds, launches, strict=True)
+        ]
 
     def enqueue(self, launches: Sequence[BoundLaunch]) -> None:
         queue, enqueue = self.queue, cl.enqueue_nd_range_kernel

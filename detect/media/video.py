@@ -67,7 +67,9 @@ class Clip:
         self._converter = VideoReformatter()
         video.codec_context.options["max_pixels"] = str(MAX_PIXELS)
         if not self.is_live:
-            video.thread_type = "AUTO"  # decodes several frames at once, which would delay a live one
+            video.codec_context.thread_type = (
+                "AUTO"  # decodes several frames at once, which would delay a live one
+            )
 
     def pictures(self) -> Iterator[Picture]:
         """Every frame that can be decoded, at rising times. Damage is noted in `error`."""

@@ -32,22 +32,23 @@ class Recording:
         self._last = -1
         source = clip.video.codec_context
         video = self._video = self._container.add_stream("libx264", clip.rate, dict(ENCODER_OPTIONS))
-        video.width, video.height = width + width % 2, height + height % 2  # 4:2:0 needs even sides
-        video.pix_fmt = "yuv420p"
-        video.thread_type = "FRAME"
+        encoder = video.codec_context
+        encoder.width, encoder.height = width + width % 2, height + height % 2  # 4:2:0 needs even sides
+        encoder.pix_fmt = "yuv420p"
+        encoder.thread_type = "FRAME"
         # The source's own clock keeps times exact, unless it is too coarse to part two frames or too fine for MP4.
         is_usable = not clip.is_live and Fraction(1, 1_000_000) <= clip.video.time_base <= 1 / clip.rate
         self._tick: Fraction = clip.video.time_base if is_usable else Fraction(1, 90_000)
-        video.time_base = video.codec_context.time_base = self._tick
+        video.time_base = encoder.time_base = self._tick
         if aspect := clip.video.sample_aspect_ratio:
-            video.codec_context.sample_aspect_ratio = 1 / aspect if clip.is_sideways else aspect
+            encoder.sample_aspect_ratio = 1 / aspect if clip.is_sideways else aspect
         # Going back through the source's own matrix keeps its colours in players that guess or ignore it.
         space = 1 if source.colorspace not in _MATRICES and source.colorspace > 6 else source.colorspace
         self._matrix = _MATRICES.get(space, Colorspace.ITU601)
-        video.codec_context.colorspace = space if space in _MATRICES else _UNSPECIFIED
-        video.codec_context.color_range = ColorRange.MPEG
-        video.codec_context.color_primaries = source.color_primaries
-        video.codec_context.color_trc = source.color_trc
+        encoder.colorspace = space if space in _MATRICES else _UNSPECIFIED
+        encoder.color_range = ColorRange.MPEG
+        encoder.color_primaries = source.color_primaries
+        encoder.color_trc = source.color_trc
         self._tracks = {track.index: _Sound(self._container, track, clip.start) for track in clip.audio}
 
     def add(self, frame: Frame) -> None:
@@ -71,7 +72,8 @@ class Recording:
         if (width, height) != self._size:
             zoom = min(self._size[0] / width, self._size[1] / height)
             fitted = cv2.resize(pixels, (max(int(width * zoom), 1), max(int(height * zoom), 1)))
-        down, across = self._video.height - fitted.shape[0], self._video.width - fitted.shape[1]
+        encoder = self._video.codec_context
+        down, across = encoder.height - fitted.shape[0], encoder.width - fitted.shape[1]
         if not down and not across:
             return fitted
         margin = cv2.BORDER_REPLICATE if max(down, across) == 1 else cv2.BORDER_CONSTANT

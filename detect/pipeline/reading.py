@@ -91,7 +91,8 @@ class Reader:
             newest = Background(wanted, 1, drop=True)
             frames, close = map(clip.frame, newest.until(reading.stop)), newest.close
         else:
-            ahead = Background(self._frames(clip), queue_length(3 * clip.video.width * clip.video.height, 16))
+            decoder = clip.video.codec_context
+            ahead = Background(self._frames(clip), queue_length(3 * decoder.width * decoder.height, 16))
             frames, close = ahead.until(reading.stop), ahead.close  # type: ignore[assignment]
         try:
             yield from frames

@@ -80,14 +80,8 @@ class Workers(ABC):
         while not reading.stop.is_set():
             for share in islice(shares, max(TASKS_PER_WORKER * self._count() - len(waiting), 0)):
                 named = {source.location: names[source.location] for source in share if not source.error}
-                waiting.append(
-                    (
-                        share,
-                        self._submit(
-                            _Task(self._recipe, share, saver, named, reading.stride, self._neighbours()).run
-                        ),
-                    )
-                )
+                task = _Task(self._recipe, share, saver, named, reading.stride, self._neighbours())
+                waiting.append((share, self._submit(task.run)))
             if not waiting:
                 return
             share, future = waiting[0]
