@@ -65,4 +65,4 @@ def rows(inputs: Inputs) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main("gpu", rows, Harness(rounds=3, turn_seconds=0.1, keep_workers=True))
+    main("gpu", rows, Harness(rounds=6, turn_seconds=0.1, keep_workers=True))

@@ -132,17 +132,19 @@ INLINE void store_one(global void *data, bool is_half, int index, float value) {
 
 #if !CPU
 // Halves are converted in private memory: drivers split vloada_half4 and vstorea_half4 into single accesses.
+typedef JOIN(ushort, WIDTH) half_bits;
+
 INLINE vec load_aligned(global const void *data, bool is_half, int index) {
     if (!is_half) return *(global const vec *)((global const float *)data + index);
-    const ushort4 bits = *(global const ushort4 *)((global const ushort *)data + index);
-    return vload_half4(0, (const half *)&bits);
+    const half_bits bits = *(global const half_bits *)((global const ushort *)data + index);
+    return JOIN(vload_half, WIDTH)(0, (const half *)&bits);
 }
 
 INLINE void store_aligned(global void *data, bool is_half, int index, vec value) {
-    ushort4 bits;
+    half_bits bits;
     if (is_half) {
-        vstore_half4(value, 0, (half *)&bits);
-        *(global ushort4 *)((global ushort *)data + index) = bits;
+        JOIN(vstore_half, WIDTH)(value, 0, (half *)&bits);
+        *(global half_bits *)((global ushort *)data + index) = bits;
     } else {
         *(global vec *)((global float *)data + index) = value;
     }

@@ -82,7 +82,10 @@ class Device:
         self.launched: set[tuple[object, ...]] = set()
         """Kernels that have run. Drivers may put off compiling until then."""
         self._programs: dict[tuple[Program, bool], Future[cl.Program]] = {}
-        self._builders = ThreadPoolExecutor(os.cpu_count(), "detect-build")
+        # Not every driver survives building two programs at once, whatever the standard says.
+        self._builders = ThreadPoolExecutor(
+            os.cpu_count() if self.traits.nvidia_capability else 1, "detect-build"
+        )
 
     def queue(self, *, profiling: bool = False) -> cl.CommandQueue:
         if profiling:
@@ -121,7 +124,9 @@ class Device:
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with self.errors():
-            return cl.Program(self.context, program_source(program.file)).build(options)
+            built = cl.Program(self.context, program_source(program.file))
+            built.build(options)
+        return built
 
     def allocate(self, size: int) -> cl.Buffer:
         if self.traits.is_cpu:

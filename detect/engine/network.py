@@ -124,7 +124,7 @@ class Network:
             plan = self._array_plan(arrays, half_outputs)
             dtype = np.float16 if half_outputs else np.float32
             allocator = next((array.allocator for array in arrays.values()), None) or self._result_pool
-            if events := [event for array in arrays.values() for event in array.events]:
+            if events := [e for array in arrays.values() for e in array.events if e.command_queue != queue]:
                 cl.enqueue_barrier(queue, wait_for=events)
             buffers: dict[Storage, Any] = {
                 output.storage: allocator(output.nbytes) for output in plan.outputs.values()

@@ -117,13 +117,15 @@ class _Sound:
         self._decoder = source.codec_context
         self._shift = round(start / source.time_base)
         self._due: int | None = None
-        self._is_copy = source.codec_context.codec.canonical_name in _BROWSER_SOUND and source.rate >= 16_000
+        self._is_copy = (
+            source.codec_context.codec.canonical_name in _BROWSER_SOUND and self._decoder.rate >= 16_000
+        )
         if self._is_copy:
             self._track = container.add_stream_from_template(source, opaque=True)
         else:
-            rate = source.rate if source.rate in (44_100, 48_000) else 48_000
+            rate = self._decoder.rate if self._decoder.rate in (44_100, 48_000) else 48_000
             self._track = container.add_stream(
-                "aac", rate, layout="mono" if source.channels == 1 else "stereo"
+                "aac", rate, layout="mono" if self._decoder.channels == 1 else "stereo"
             )
 
     def add(self, packet: Any) -> None:

@@ -35,7 +35,7 @@ def test_the_copy_is_h264_with_the_sound(name, sound):
     assert_found_the_box(run(video(name, sound=sound)))
     with av.open("detections/v.mp4") as copy:
         assert [track.codec_context.name for track in copy.streams] == ["h264", "aac"]
-        assert copy.streams.video[0].pix_fmt == "yuv420p"
+        assert copy.streams.video[0].codec_context.pix_fmt == "yuv420p"
         wave = np.concatenate([frame.to_ndarray()[0] for frame in copy.decode(audio=0)])
     assert len(wave) / 48_000 == pytest.approx(12 / 25, abs=0.06)
     assert np.abs(np.fft.rfft(wave, 48_000)).argmax() == pytest.approx(440, abs=2)

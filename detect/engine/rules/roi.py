@@ -13,6 +13,7 @@ from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Pool
 
 _GPU_BLOCK = 32  # channels: one 128-byte line of each cell
+_GPU_WIDTH = 8
 _GPU_GROUP = 128
 _MAX_GPU_GROUPS = 65535
 _CPU_PACKED_VALUES = 1 << 20
@@ -42,10 +43,11 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         return
     y = replace(y, strides=(*y.strides[:2], bins.strides[2] * y.shape[3], bins.strides[2]))
     block = step.traits.width if step.traits.is_cpu else _GPU_BLOCK
+    width = step.traits.width if step.traits.is_cpu else _GPU_WIDTH
     batch, channels, rows, columns = x.shape
     planes = x.reshaped((batch, channels, rows * columns))
     block_values = batch * rows * columns * block
-    is_aligned = step.traits.is_cpu or x.has_aligned_pixels(step.traits.width)
+    is_aligned = step.traits.is_cpu or x.has_aligned_pixels(width)
     is_dense = x.is_innermost(1) and is_aligned and not x.storage.borrowed
     packs = (
         not is_dense
@@ -53,7 +55,7 @@ def _launch(kernel: str, step: Step, y: Tensor, x: Tensor, rois: Tensor, setting
         and y.count // channels * _CELLS_PER_BIN * min(channels, block) > block_values
         and block_values <= MAX_ELEMENTS // 2
     )
-    program = Program(f"{kernel}.cl", (("DENSE", is_dense or packs), ("BLOCK", block)))
+    program = Program(f"{kernel}.cl", (("DENSE", is_dense or packs), ("BLOCK", block), ("WIDTH", width)))
 
     def cut_out(patches: Tensor, source: Tensor, block_stride: int, squares: int = 0) -> None:
         grid = _grid(step, rois.shape[0] * ceil_div(patches.shape[1], block))
