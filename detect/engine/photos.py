@@ -71,8 +71,8 @@ class PhotoRunner:
         row_step = round(_ONE / (place.zoom or place.height / rows))
         column_step = round(_ONE / (place.zoom or place.width / columns))
         row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
-        is_cpu, is_whole = device.traits.is_cpu, pixels.flags.c_contiguous
-        borrows = is_cpu and is_whole and handover != "fleeting"
+        in_place = pixels.flags.c_contiguous and handover != "fleeting"
+        borrows = in_place and device.traits.is_cpu
         row_pairs = rows > 4 * place.height and not borrows
         if row_pairs:
             first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
@@ -84,14 +84,8 @@ class PhotoRunner:
             *(model.fill, *model.mean, 0, *model.scale, 0),
         )
         with device.errors():
-            if borrows:
-                slot = None
-            elif handover == "alone":
-                slot = self._staging.send(pixels, self._queue, in_place=is_whole and not is_cpu)
-            elif handover == "lent":
-                slot = self._staging.send_later(pixels)
-            else:
-                slot = self._staging.send(pixels, self._upload_queue)
+            queue = self._queue if handover == "alone" else self._upload_queue
+            slot = None if borrows else self._staging.send(pixels, queue, in_place=in_place)
             buffer = slot.buffer if slot else device.borrow(pixels)
         self._network.launcher.timing.add("upload", perf_counter() - start)
         return Staged(size, place, settings, buffer, slot)
@@ -103,9 +97,6 @@ class PhotoRunner:
             canvas, last = photos[0].placement.canvas, photos[-1].slot
             plan = network.plan((batch, canvas), lambda: self._inputs(batch, canvas))
             plan.feeders = plan.feeders or self._resizes(plan)
-            for photo in photos:
-                if photo.slot and photo.slot.copying:
-                    self._staging.finish_sending(photo.slot, self._upload_queue)
             if last and last.upload and last.upload.command_queue != queue:
                 cl.enqueue_barrier(queue, wait_for=[last.upload])
             for resize, photo in zip(plan.feeders, photos, strict=False):

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 QUEUE_BYTES = 256 << 20
 """The pixels that a queue may hold, unless one image is larger."""
 QUEUED_PER_THREAD = 4
-_MOST_THREADS = 6
+_MOST_THREADS = 4
 """With more, they spend their time waiting for the interpreter's lock."""
 POLL_SECONDS = 0.1
 """How soon a wait notices that the run was stopped."""

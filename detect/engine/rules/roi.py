@@ -13,8 +13,8 @@ from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Pool
 
 _GPU_BLOCK = 32  # channels: one 128-byte line of each cell
-_GPU_WIDTH = 8
-_GPU_GROUP = 128
+_GPU_WIDTH = 8  # channels per item, which share the work of finding the cells
+_GPU_GROUP = 96
 _MAX_GPU_GROUPS = 65535
 _CPU_PACKED_VALUES = 1 << 20
 """What is packed at a time, so that it is still in a cache when it is read."""
