@@ -154,20 +154,20 @@ def collection(tmp_path):
     portrait = np.asarray(Image.open(ASTRONAUT).resize((128, 128)))
     for number in range(40):
         photo(tmp_path / f"in/{number:02}.jpg", np.roll(portrait, number, 1))
-    video(tmp_path / "in/20.mp4", [n / 25 for n in range(40)], pixels=portrait)
-    return ["in", "--save", "coco,csv,yolo,crops", "--json", *SMALL]
+    video(tmp_path / "in/20.mp4", [n / 25 for n in range(120)], pixels=portrait)
+    return ["in", "--save", "coco,csv,yolo,crops", "--json", "--batch", "1", *SMALL]
 
 
 def test_a_run_broken_in_every_way_resumes_to_the_same_files(tmp_path, collection):
     _, expected, _ = cli(*collection, "-o", "whole")
     for lines, blow in ((3, signal.SIGKILL), (10, None), (23, signal.SIGINT), (30, signal.SIGKILL)):
-        with subprocess.Popen(
-            [*DETECT, *collection, "--resume"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        ) as run:
+        # A small pipe holds the run back, however fast the device.
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0, "pipesize": 4096}
+        with subprocess.Popen([*DETECT, *collection, "--resume"], **pipes) as run:
             for _ in range(lines):
                 json.loads(run.stdout.readline())
             run.send_signal(blow) if blow else run.stdout.close()
-            assert b"Traceback" not in run.stderr.read()
+            assert b"Traceback" not in run.communicate()[1]
         if blow == signal.SIGINT:
             assert run.returncode == 130
             assert played("detections/20.mp4.partial.mp4")
