@@ -30,7 +30,11 @@ INLINE float score_of(ulong key) {
 }
 
 #define EITHER(a, b) ((a) | (b))
+#if CPU && !defined(__SPIR__) && __clang_major__ >= 14
+INLINE bool any_lane(ivec mask) { return __builtin_reduce_or(mask); }  // one test of a comparison's mask
+#else
 INLINE bool any_lane(ivec mask) { return FOLD(EITHER, mask); }
+#endif
 
 // boxes is (batch, boxes, classes, 4), where the stride for classes may be 0.
 INLINE float4 corners_of(TENSOR(boxes), NmsRule rule, int image, ulong key) {
