@@ -12,9 +12,9 @@ from detect.graph.op import ceil_div
 from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Pool
 
-_GPU_BLOCK = 32  # channels: one 128-byte line of each cell
+_GPU_BLOCK = 64  # channels: two 128-byte lines of each cell
 _GPU_WIDTH = 8  # channels per item, which share the work of finding the cells
-_GPU_GROUP = 96
+_GPU_GROUP = 200  # two rounds cover the 7×7 bins of a block
 _MAX_GPU_GROUPS = 65535
 _CPU_PACKED_VALUES = 1 << 20
 """What is packed at a time, so that it is still in a cache when it is read."""
