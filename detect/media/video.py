@@ -166,7 +166,9 @@ def _open(source: Source) -> Any:
         location, driver = _camera(location.removeprefix(CAMERA))
         options = {"framerate": "30"} if driver == "avfoundation" else {}
     elif source.kind == "stream":
-        options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
+        options = {"analyzeduration": "1000000"}
+        if location.lower().startswith("rtsp"):
+            options["rtsp_flags"] = "prefer_tcp"
     timeout = NETWORK_TIMEOUT if source.kind == "stream" else None
     # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
     tags: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}

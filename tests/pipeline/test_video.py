@@ -191,6 +191,7 @@ def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
     assert "s3" not in repr(result)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_file_at_an_address_loses_no_frame(tmp_path, serve):
     url = serve(video(tmp_path / "v.mp4", container_options={"movflags": "faststart"}).read_bytes())
     assert [result.frame for result in stream(RedFinder(delay=0.01), url)] == list(range(12))
