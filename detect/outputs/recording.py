@@ -137,8 +137,9 @@ class _Sound:
             return
         with suppress(av.InvalidDataError):  # a damaged packet is a moment of silence
             for sound in self._decoder.decode(packet):
-                stated = None if sound.pts is None else (sound.pts - self._shift) * packet.time_base
-                sound.pts = self._place(stated and round(stated * sound.sample_rate), sound.samples)
+                samples_per_tick = packet.time_base * sound.sample_rate
+                stated = None if sound.pts is None else round((sound.pts - self._shift) * samples_per_tick)
+                sound.pts = self._place(stated, sound.samples)
                 sound.time_base = Fraction(1, sound.sample_rate)
                 self._container.mux(self._track.encode(sound))
 

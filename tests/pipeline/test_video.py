@@ -25,6 +25,7 @@ def run(*arguments, **options):
 def assert_found_the_box(results):
     assert results
     for result in results:
+        assert result.error is None
         np.testing.assert_allclose(result.detections.xyxy, [BOX], atol=2)
 
 
