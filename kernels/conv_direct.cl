@@ -78,6 +78,18 @@ INLINE void accumulate(vec sums[][2], const int vectors, const Tile *tile, TENSO
                         all_pixels((left >= 0) & (left <= x.size[COLUMN] - w.columns));
     const int runs = joined ? 1 : w.columns, length = joined ? depth * w.columns : depth;
     global const float *input = (global const float *)x_data + first_channel;
+    // Away from the edges too, a run needs no checks, which take as long as a short run's products.
+    const PerPixel top = tile->row + down;
+    if (joined && all_pixels((top >= 0) & (top < x.size[ROW] - (w.rows - 1) * w.row_dilation))) {
+        const Indices at = {tile->at + (down * x.stride[ROW] + across * x.stride[COLUMN])};
+        global const float *pixels[TILE_PIXELS];
+        UNROLL for (int i = 0; i < TILE_PIXELS; i++) pixels[i] = input + at.of[i];
+        ROLLED for (int ky = 0; ky < w.rows; ky++, weights += 2 * length) {
+            add_products(sums, vectors, pixels, weights, length);
+            UNROLL for (int i = 0; i < TILE_PIXELS; i++) pixels[i] += w.row_dilation * x.stride[ROW];
+        }
+        return;
+    }
     ROLLED for (int ky = 0; ky < w.rows; ky++) {
         const int dy = down + ky * w.row_dilation;
         const PerPixel row_outside = (tile->row < -dy) | (tile->row >= x.size[ROW] - dy);

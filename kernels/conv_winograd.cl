@@ -1,4 +1,7 @@
-// 3×3 convolution at stride 1 on a CPU, by Winograd's method on tiles of m×m outputs.
+// 3×3 convolution at stride 1 on a CPU, by Winograd's method on tiles of up to m×m outputs.
+//
+// A map is cut into nearly equal tiles, 13 rows into 4, 4 and 5, so that no work goes into an overhang. The
+// smaller tiles use the same points as the larger, less the last, and sit out the products at that one.
 //
 // Weights stay as conv_direct packs them, and are transformed in registers on their way into the products.
 // That costs two multiply-adds per vector; stored ready, they would be five times the size, slow to prepare,
@@ -8,64 +11,142 @@
 #if CPU
 
 #define GROUP_TILES (WIDTH == 16 ? 9 : 5)  // tiles in registers at once; one fewer is also compiled
-#define FEW_TILES 4                        // and this many, for the smallest maps
-#define SLAB 32                            // input channels taken at a time
+#define FEW_TILES (WIDTH == 16 ? 4 : 3)    // and this many, for the smallest maps and the last point
+#define SLAB (WIDTH == 16 ? 32 : 64)       // input channels taken at a time
+#define MAX_WINOGRAD_TILES 54              // in a block
+
+// Calls a function with a tile's side as a constant, so that its loops unroll. Sides below 4 are run as 4.
+#define FOR_SIDE(side, function, ...) \
+    (side <= 4 ? function(4, __VA_ARGS__) : side == 5 ? function(5, __VA_ARGS__) : function(6, __VA_ARGS__))
+
+typedef struct {
+    int start, end;
+} Span;
+
+INLINE int points_of(Span side) { return MAX(side.end - side.start, 4) + 2; }
+
+// In outputs before pooling.
+typedef struct {
+    int n;
+    Span rows, columns;
+} WinogradTile;
+
+typedef struct {
+    int length;
+    WinogradTile tiles[MAX_WINOGRAD_TILES];
+    Span down[MAX_POINTS], across[MAX_POINTS];  // the tiles that use each point
+} Block;
 
 // One worker's scratch memory. A "position" is a pair of points.
 typedef struct {
-    global float *inputs;  // (slabs, positions, pitch, SLAB)
+    global float *inputs;  // (slabs, positions, pitch, spacing)
     global vec *products;  // (positions, pitch, 2)
     global vec *weights;   // (3 + MAX_POINTS, SLAB, 2): one position's, a row's outer taps, every row's middle one
-    int pitch;             // room for tiles
+    int points, pitch;     // room for points along each axis, and for tiles
 } Workspace;
 
-INLINE void load_tile(const int m, Workspace space, int slot, Pixel tile, TENSOR(x), const Conv conv,
-                      global const float *zeros) {
-    const int n = m + 2, top = tile.row * m - conv.window.top, left = tile.column * m - conv.window.left;
-    global const float *corner = (global const float *)x_data + x.offset + PIXEL(x, tile.n, top, left);
-    global const float *cells[MAX_POINTS][MAX_POINTS];
-    ROLLED for (int i = 0; i < n; i++) {
-        FOR_UP_TO(j, n, MAX_POINTS) {
-            const bool inside = ((uint)(top + i) < x.size[ROW]) & ((uint)(left + j) < x.size[COLUMN]);
-            cells[i][j] = inside ? corner + PIXEL(x, 0, i, j) : zeros;
-        }
+// Floats from one tile's inputs to the next one's. Gaps would leave cache sets unused, but nine tiles need a
+// constant, as there are too few registers for their addresses.
+INLINE int spacing_of(int depth) { return WIDTH == 16 ? SLAB : MIN(SLAB, (depth + 15) / 16 * 16); }
+
+// One of `count` nearly equal parts of an axis. None splits a pooling window.
+INLINE Span part_of(int length, int index, int count, int pooled) {
+    const long cells = (length + pooled) >> pooled;
+    return (Span){(int)(cells * index / count) << pooled, (int)(cells * (index + 1) / count) << pooled};
+}
+
+INLINE void extend(Span *spans, int points, int slot) {
+    ROLLED for (int i = 0; i < points; i++) spans[i] = (Span){spans[i].end ? spans[i].start : slot, slot + 1};
+}
+
+// Tiles go tall, tall and wide, wide, neither: then those that use a position are neighbours.
+INLINE void arrange_block(Block *block, int first, int length, int tile_rows, int tile_columns, const Conv conv) {
+    const int short_points = points_of(part_of(conv.rows, 0, tile_rows, conv.pooled));
+    const int narrow_points = points_of(part_of(conv.columns, 0, tile_columns, conv.pooled));
+    WinogradTile tiles[MAX_WINOGRAD_TILES];
+    ROLLED for (int t = 0; t < length; t++) {
+        const Pixel p = locate(first + t, tile_rows, tile_columns);
+        tiles[t] = (WinogradTile){p.n, part_of(conv.rows, p.row, tile_rows, conv.pooled),
+                                  part_of(conv.columns, p.column, tile_columns, conv.pooled)};
     }
-    const size_t step = space.pitch * SLAB;
-    FOR_VECTORS(c, x.size[CHANNEL]) {
-        vec halfway[MAX_POINTS][MAX_POINTS], line[MAX_POINTS], result[MAX_POINTS];
-        ROLLED for (int i = 0; i < n; i++) {
-            FOR_UP_TO(j, n, MAX_POINTS) line[j] = *(global const loose_vec *)(cells[i][j] + c);
-            transform_inputs(m, line, halfway[i]);
-        }
-        global float *target = space.inputs + c / SLAB * n * n * step + slot * SLAB + c % SLAB;
-        ROLLED for (int j = 0; j < n; j++) {
-            FOR_UP_TO(i, n, MAX_POINTS) line[i] = halfway[i][j] * POINT_SCALES[m - 4][j];
-            transform_inputs(m, line, result);
-            FOR_UP_TO(i, n, MAX_POINTS)
-                *(global vec *)(target + (i * n + j) * step) = result[i] * POINT_SCALES[m - 4][i];
+    block->length = 0;
+    ROLLED for (int i = 0; i < MAX_POINTS; i++) block->down[i] = block->across[i] = (Span){0, 0};
+    ROLLED for (int kind = 0; kind < 4; kind++) {
+        ROLLED for (int t = 0; t < length; t++) {
+            const int down = points_of(tiles[t].rows), across = points_of(tiles[t].columns);
+            if ((down > short_points) != (kind < 2) || (across > narrow_points) != (kind == 1 || kind == 2)) continue;
+            extend(block->down, down, block->length), extend(block->across, across, block->length);
+            block->tiles[block->length++] = tiles[t];
         }
     }
 }
 
-INLINE void finish_products(const int m, global const vec *products, int pitch, vec bias, vec *outputs) {
-    const int n = m + 2;
-    vec halfway[MAX_POINTS][MAX_POINTS], line[MAX_POINTS], result[MAX_POINTS];
-    ROLLED for (int j = 0; j < n; j++) {
-        FOR_UP_TO(i, n, MAX_POINTS) line[i] = products[(i * n + j) * pitch * 2];
+INLINE void load_rows(const int m, int rows, global const float *cells[][MAX_POINTS], int channel,
+                      vec halfway[][MAX_POINTS]) {
+    ROLLED for (int i = 0; i < rows; i++) {
+        vec line[MAX_POINTS], result[MAX_POINTS];
+        FOR_UP_TO(j, m + 2, MAX_POINTS) line[j] = *(global const loose_vec *)(cells[i][j] + channel);
+        transform_inputs(m, line, result);
+        FOR_UP_TO(j, m + 2, MAX_POINTS) halfway[i][j] = result[j] * POINT_SCALES[m - 4][j];
+    }
+}
+
+INLINE void load_columns(const int m, int columns, vec halfway[][MAX_POINTS], global float *target, size_t row_step,
+                         size_t step) {
+    ROLLED for (int j = 0; j < columns; j++, target += step) {
+        vec line[MAX_POINTS], result[MAX_POINTS];
+        FOR_UP_TO(i, m + 2, MAX_POINTS) line[i] = halfway[i][j];
+        transform_inputs(m, line, result);
+        FOR_UP_TO(i, m + 2, MAX_POINTS) *(global vec *)(target + i * row_step) = result[i] * POINT_SCALES[m - 4][i];
+    }
+}
+
+INLINE void load_tile(Workspace space, int slot, WinogradTile tile, TENSOR(x), const Conv conv,
+                      global const float *zeros) {
+    const int top = tile.rows.start - conv.window.top, left = tile.columns.start - conv.window.left;
+    const int down = points_of(tile.rows), across = points_of(tile.columns);
+    global const float *corner = (global const float *)x_data + x.offset + PIXEL(x, tile.n, top, left);
+    global const float *cells[MAX_POINTS][MAX_POINTS];
+    ROLLED for (int i = 0; i < down; i++) {
+        UNROLL for (int j = 0; j < MAX_POINTS; j++) {
+            const bool inside = ((uint)(top + i) < x.size[ROW]) & ((uint)(left + j) < x.size[COLUMN]);
+            cells[i][j] = inside ? corner + PIXEL(x, 0, i, j) : zeros;
+        }
+    }
+    const size_t spacing = spacing_of(x.size[CHANNEL]), step = space.pitch * spacing, row_step = space.points * step;
+    FOR_VECTORS(c, x.size[CHANNEL]) {
+        vec halfway[MAX_POINTS][MAX_POINTS];
+        FOR_SIDE(across - 2, load_rows, down, cells, c, halfway);
+        global float *target = space.inputs + c / SLAB * space.points * row_step + slot * spacing + c % SLAB;
+        FOR_SIDE(down - 2, load_columns, across, halfway, target, row_step, step);
+    }
+}
+
+INLINE void finish_columns(const int m, int columns, Workspace space, global const vec *products, vec bias,
+                           vec halfway[][MAX_POINTS]) {
+    ROLLED for (int j = 0; j < columns; j++) {
+        vec line[MAX_POINTS];
+        FOR_UP_TO(i, m + 2, MAX_POINTS) line[i] = products[(i * space.points + j) * space.pitch * 2];
         if (j == 1) line[1] += bias;  // the point 1 counts once in every output
         transform_products(m, line, halfway[j]);
     }
-    ROLLED for (int i = 0; i < m; i++) {
-        FOR_UP_TO(j, n, MAX_POINTS) line[j] = halfway[j][i];
+}
+
+INLINE void finish_rows(const int m, int rows, vec halfway[][MAX_POINTS], vec *outputs) {
+    ROLLED for (int i = 0; i < rows; i++) {
+        vec line[MAX_POINTS], result[MAX_POINTS];
+        FOR_UP_TO(j, m + 2, MAX_POINTS) line[j] = halfway[j][i];
         transform_products(m, line, result);
         FOR_UP_TO(j, m, MAX_POINTS) outputs[i * MAX_POINTS + j] = result[j];
     }
 }
 
-INLINE void store_tile(int m, const vec *outputs, Pixel tile, int channel, CONV_ARGUMENTS) {
-    const int rows = MIN(m, conv.rows - tile.row * m), columns = MIN(m, conv.columns - tile.column * m);
-    const int side = m >> conv.pooled, top = tile.row * side, left = tile.column * side;
-    const int kept_rows = MIN(side, y.size[ROW] - top), kept_columns = MIN(side, y.size[COLUMN] - left);
+INLINE void store_tile(const vec *outputs, WinogradTile tile, int channel, CONV_ARGUMENTS) {
+    const int rows = MIN(tile.rows.end, conv.rows) - tile.rows.start;
+    const int columns = MIN(tile.columns.end, conv.columns) - tile.columns.start;
+    const int top = tile.rows.start >> conv.pooled, left = tile.columns.start >> conv.pooled;
+    const int kept_rows = MIN(tile.rows.end >> conv.pooled, y.size[ROW]) - top;
+    const int kept_columns = MIN(tile.columns.end >> conv.pooled, y.size[COLUMN]) - left;
     ROLLED for (int i = 0; i < kept_rows; i++) {
         ROLLED for (int j = 0; j < kept_columns; j++) {
             const vec *cell = outputs + ((i * MAX_POINTS + j) << conv.pooled);
@@ -101,7 +182,8 @@ enum { LOAD_WEIGHTS, EVALUATE_WEIGHTS, EVALUATE_AND_KEEP };
 
 // One position's products for one group of tiles.
 INLINE void multiply_group(const int tiles, const int mode, Polynomial source, global vec *weights,
-                           global const float *inputs, global vec *products, int depth, bool adds, Ahead ahead) {
+                           global const float *inputs, size_t spacing, global vec *products, int depth, bool adds,
+                           Ahead ahead) {
     vec sums[GROUP_TILES][2];
     FOR_UP_TO(t, tiles, GROUP_TILES) sums[t][0] = sums[t][1] = 0;
     size_t k = 0;
@@ -113,7 +195,7 @@ INLINE void multiply_group(const int tiles, const int mode, Polynomial source, g
         const vec right = mode == LOAD_WEIGHTS ? weights[2 * k + 1] : evaluate(source, 2 * k + 1);
         if (mode == EVALUATE_AND_KEEP) weights[2 * k] = left, weights[2 * k + 1] = right;
         FOR_UP_TO(t, tiles, GROUP_TILES) {
-            const float input = (inputs + k)[t * SLAB];
+            const float input = (inputs + k)[t * spacing];
             sums[t][0] += input * left, sums[t][1] += input * right;
         }
     } while (++k < depth);
@@ -131,11 +213,10 @@ INLINE void evaluate_middles(int n, global vec *middles, global const vec *raw, 
 }
 
 // All positions for one slab of one panel. `raw` is its first tap; `next` is the slab to come, to prefetch.
-static __attribute__((noinline)) void multiply_slab(int n, Workspace space, global const float *inputs,
-                                                    int tile_count, global vec *raw, size_t tap_step,
-                                                    global const vec *next, int depth, bool adds) {
-    const int groups = (tile_count + GROUP_TILES - 1) / GROUP_TILES;
-    const int full_groups = tile_count - groups * (GROUP_TILES - 1);
+static __attribute__((noinline)) void multiply_slab(const Block *block, Workspace space, global const float *inputs,
+                                                    global vec *raw, size_t tap_step, global const vec *next,
+                                                    int depth, bool adds) {
+    const int n = space.points, spacing = spacing_of(tap_step / 2);
     global vec *middles = space.weights + 3 * 2 * SLAB;
     evaluate_middles(n, middles, raw, tap_step, depth);
     int pass = 0;
@@ -148,6 +229,11 @@ static __attribute__((noinline)) void multiply_slab(int n, Workspace space, glob
         ROLLED for (int turn = 0; turn < n; turn++) {
             // Those two come first, since they make the row's outer taps.
             const int j = turn == 1 ? AT_INFINITY : turn > 1 && turn <= AT_INFINITY ? turn - 1 : turn;
+            const int start = MAX(block->down[i].start, block->across[j].start);
+            const int tile_count = MIN(block->down[i].end, block->across[j].end) - start;
+            if (tile_count <= 0) continue;
+            const int groups = (tile_count + GROUP_TILES - 1) / GROUP_TILES;
+            const int full_groups = tile_count - groups * (GROUP_TILES - 1);
             Polynomial source = {first, picks_row ? picked + tap_step : middles + i * 2 * SLAB, last, POINTS[j]};
             global vec *weights = space.weights;
             int mode = groups > 1 ? EVALUATE_AND_KEEP : EVALUATE_WEIGHTS;
@@ -157,17 +243,20 @@ static __attribute__((noinline)) void multiply_slab(int n, Workspace space, glob
                 weights = turn ? last : first;
                 mode = picks_row ? LOAD_WEIGHTS : EVALUATE_AND_KEEP;
             }
-            global const float *from = inputs + (i * n + j) * space.pitch * SLAB;
-            global vec *to = space.products + (i * n + j) * space.pitch * 2;
+            // Tiles that only fill a group have no use for this position, or are not there.
+            const int filled = tile_count <= FEW_TILES ? FEW_TILES : MAX(tile_count, groups * (GROUP_TILES - 1));
+            const int slot = (i * n + j) * space.pitch + MIN(start, space.pitch - filled);
+            global const float *from = inputs + slot * spacing;
+            global vec *to = space.products + slot * 2;
             const int coming = turn == n - 1 ? n : turn == 0 ? AT_INFINITY : turn < AT_INFINITY ? turn : turn + 1;
             ROLLED for (int group = 0; group < groups; group++, pass++) {
                 // Each of the first 36 passes asks for a quarter of one of the next slab's taps.
                 const Ahead ahead = {
-                    (global const char *)(from + (coming - j) * space.pitch * SLAB),
+                    (global const char *)(from + (coming - j) * space.pitch * spacing),
                     (global const char *)(next + MIN(pass / 4, 8) * tap_step + pass % 4 * SLAB / 2),
                     pass < 36 ? sizeof(vec) / 2 : 0,
                 };
-#define MULTIPLY_AS(tiles, mode) multiply_group(tiles, mode, source, weights, from, to, depth, adds, ahead)
+#define MULTIPLY_AS(tiles, mode) multiply_group(tiles, mode, source, weights, from, spacing, to, depth, adds, ahead)
 #define MULTIPLY(tiles)                                                       \
     (mode == LOAD_WEIGHTS       ? MULTIPLY_AS(tiles, LOAD_WEIGHTS)            \
      : mode == EVALUATE_WEIGHTS ? MULTIPLY_AS(tiles, EVALUATE_WEIGHTS)        \
@@ -179,16 +268,12 @@ static __attribute__((noinline)) void multiply_slab(int n, Workspace space, glob
                     MULTIPLY(FEW_TILES);
                 else
                     MULTIPLY(GROUP_TILES - 1);
-                from += tiles * SLAB, to += tiles * 2;
+                from += tiles * spacing, to += tiles * 2;
                 mode = LOAD_WEIGHTS;
             }
         }
     }
 }
-
-// Calls a function with m as a constant, so that its loops unroll.
-#define FOR_SIZE(m, function, ...) \
-    (m == 4 ? function(4, __VA_ARGS__) : m == 5 ? function(5, __VA_ARGS__) : function(6, __VA_ARGS__))
 
 // A unit of work is one panel of filters over one block of tiles. A worker transforms a block's inputs once.
 INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, global const vec *bias,
@@ -202,26 +287,32 @@ INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, glo
     space.weights = (global vec *)(scratch + (size_t)share.index * scratch_each);
     space.products = space.weights + (3 + MAX_POINTS) * 2 * SLAB;
     space.inputs = (global float *)(space.products + n * n * pitch * 2);
-    space.pitch = pitch;
+    space.points = n, space.pitch = pitch;
+    Block block;
     int loaded = -1;
     FOR_SHARE(unit, blocks * panels, share) {
-        const int block = unit / panels, panel = unit % panels;
-        const int first = (long)tile_count * block / blocks, length = (long)tile_count * (block + 1) / blocks - first;
-        ROLLED for (int t = 0; t < (block == loaded ? 0 : length); t++)
-            FOR_SIZE(m, load_tile, space, t, locate(first + t, tile_rows, tile_columns), PASS(x), conv, zeros);
-        loaded = block;
+        const int number = unit / panels, panel = unit % panels;
+        if (number != loaded) {
+            const Span range = part_of(tile_count, number, blocks, 0);
+            arrange_block(&block, range.start, range.end - range.start, tile_rows, tile_columns, conv);
+            ROLLED for (int t = 0; t < block.length; t++) load_tile(space, t, block.tiles[t], PASS(x), conv, zeros);
+            loaded = number;
+        }
         global vec *own = weights + panel * 9 * tap_step;
         ROLLED for (int c = 0; c < depth; c += SLAB) {
             global const vec *next = c + SLAB < depth ? own + 2 * (c + SLAB) : panel + 1 < panels ? own + 9 * tap_step : weights;
-            multiply_slab(n, space, space.inputs + c / SLAB * slab_floats, length, own + 2 * c, tap_step, next,
+            multiply_slab(&block, space, space.inputs + c / SLAB * slab_floats, own + 2 * c, tap_step, next,
                           MIN(SLAB, depth - c), c > 0);
         }
-        ROLLED for (int t = 0; t < length; t++) {
-            const Pixel tile = locate(first + t, tile_rows, tile_columns);
+        ROLLED for (int t = 0; t < block.length; t++) {
+            const WinogradTile tile = block.tiles[t];
+            const int down = points_of(tile.rows), across = points_of(tile.columns);
             ROLLED for (int v = 0; v < 2 && (2 * panel + v) * WIDTH < y.size[CHANNEL]; v++) {
-                vec outputs[MAX_POINTS * MAX_POINTS];
-                FOR_SIZE(m, finish_products, space.products + 2 * t + v, pitch, bias[2 * panel + v], outputs);
-                store_tile(m, outputs, tile, (2 * panel + v) * WIDTH, PASS_CONV);
+                vec halfway[MAX_POINTS][MAX_POINTS], outputs[MAX_POINTS * MAX_POINTS];
+                global const vec *products = space.products + 2 * t + v;
+                FOR_SIDE(down - 2, finish_columns, across, space, products, bias[2 * panel + v], halfway);
+                FOR_SIDE(across - 2, finish_rows, down - 2, halfway, outputs);
+                store_tile(outputs, tile, (2 * panel + v) * WIDTH, PASS_CONV);
             }
         }
     }

@@ -1,7 +1,10 @@
 """Runs graphs through the engine and through the NumPy references, and compares."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from detect.engine.device import Device
 from detect.engine.network import Network
 from detect.graph.graph import Graph
 from tests import reference
@@ -10,6 +13,10 @@ from tests.agreement import assert_close
 
 def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def standing_in(device, **traits):
+    return Device(device.context, device.handle, replace(device.traits, **traits))
 
 
 def check_graph(device, graph, arrays, tolerance=1e-4, **options):

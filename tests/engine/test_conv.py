@@ -13,7 +13,7 @@ from detect.engine.convolution import cpu, gpu, nvidia
 from detect.engine.network import has_tensor_cores
 from detect.graph.elementwise import RELU, Activation
 from detect.graph.spatial import Conv, Pool
-from tests.engine import check_op, kernels_of, noise
+from tests.engine import check_op, kernels_of, noise, standing_in
 
 LEAKY = Activation(slope=0.1)
 DARKNET_POOL = Pool("max", (2, 2), (2, 2), (0, 0, 1, 1))
@@ -40,6 +40,7 @@ CASES = {
     "strided": (conv(5, 24, 3, stride=(2, 2), activation=Activation("mish")), (9, 8)),
     "lopsided": (conv(4, 5, (2, 5), stride=(3, 1), pads=(0, 3, 2, 1)), (7, 6)),
     "dilated": (conv(8, 4, 3, dilation=(3, 2), pads=(3, 2, 3, 2)), (5, 6)),
+    "dilated downwards": (conv(3, 9, 3, dilation=(2, 1), pads=(2, 0, 1, 0)), (7, 5)),
     "padded pointwise": (conv(8, 4, 1, pads=(1, 1, 1, 1)), (2, 3)),
     "grouped": (conv(12, 18, 3, groups=3), (4, 5)),
     "channel multiplier": (conv(3, 6, 3, groups=3), (4, 5)),
@@ -74,6 +75,14 @@ def test_float16_weights(device):
     )
 
 
+@pytest.fixture(scope="module", params=[8, 16])
+def any_cpu(request, devices):
+    """Winograd's groups and slabs differ with the vector width, whatever this machine's is."""
+    if "cpu" not in devices:
+        pytest.skip("a GPU does not run the CPU kernels")
+    return standing_in(devices["cpu"], width=request.param)
+
+
 @pytest.mark.parametrize("tile", [4, 5, 6])
 @pytest.mark.parametrize(
     ("op", "size", "residual"),
@@ -83,13 +92,15 @@ def test_float16_weights(device):
         (conv(16, 8, 3, activation=LEAKY, pool=DARKNET_POOL), (9, 7), False),
         (conv(16, 8, 3, pool=Pool("max", (2, 2), (2, 2))), (5, 13), False),
         (conv(33, 20, 3), (3, 7), False),
+        (conv(3, 5, 3, pool=DARKNET_POOL), (13, 9), False),
+        (conv(3, 5, 3), (11, 14), False),
     ],
 )
-def test_winograd(devices, monkeypatch, tile, op, size, residual):
-    if "cpu" not in devices or (op.pool and tile % 2):
+def test_winograd(any_cpu, monkeypatch, tile, op, size, residual):
+    if op.pool and tile % 2:
         pytest.skip("not a case that it is given")
     monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, tiling=cpu.Tiling(job, tile, 2)))
-    assert "conv_winograd" in kernels_of(check_conv(devices["cpu"], op, size, residual=residual))
+    assert "conv_winograd" in kernels_of(check_conv(any_cpu, op, size, residual=residual))
 
 
 HALF_TOLERANCE = 2e-3  # inputs and weights are each rounded to 11 bits

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from detect.engine import launcher
-from detect.engine.device import Device
 from detect.engine.network import Network
 from detect.errors import DeviceMemoryError, ModelError
 from detect.graph.elementwise import RELU, Activate, Activation, Binary
@@ -16,7 +15,7 @@ from detect.graph.nms import Nms
 from detect.graph.spatial import Reorg
 from detect.graph.yolo import Region, add_region_head
 from tests.agreement import assert_close
-from tests.engine import check_graph, noise, one_op
+from tests.engine import check_graph, noise, one_op, standing_in
 from tests.engine.test_conv import DARKNET_POOL, LEAKY, conv
 
 
@@ -31,10 +30,6 @@ def small_yolo():
     graph.add("g", Region(((1.0, 1.0), (2.0, 1.0))), "f")
     add_region_head(graph, "y", "g", Nms(0.3, 0.2, box_format="cxcywh"))
     return graph.rebuilt(outputs=["y"]), {"x": noise(2, 3, 12, 20)}
-
-
-def standing_in(device, **traits):
-    return Device(device.context, device.handle, replace(device.traits, **traits))
 
 
 @pytest.mark.parametrize("items", [1, 64, 256])

@@ -2,22 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from math import ceil, prod
+from typing import NamedTuple
 
 from detect.engine.convolution.job import ConvJob
 from detect.engine.step import Grid
 from detect.engine.tensor import Storage
 from detect.graph.op import ceil_div, round_up
 
+
+class _Shape(NamedTuple):
+    group: int
+    few: int
+    slab: int
+
+
 # As in the kernels.
 _MAX_BLOCK_TILES = 32
-_SLAB = 32
+_MAX_WINOGRAD_TILES = 54  # with more, nothing was gained on Zen 5
 _WEIGHT_SLABS = 11
-_FEW_TILES = 4
+_WIDE, _NARROW = _Shape(9, 4, 32), _Shape(5, 3, 64)
 
 _BLOCK_BYTES = 192 << 10  # of inputs: they stay in the second-level cache while the panels pass
 _WINOGRAD_BLOCK_BYTES = 3 << 20  # of transformed inputs, which are prefetched from the third
-_WINOGRAD_BLOCK_TILES = 54  # with more, nothing was gained on Zen 5
 
 
 def choose(job: ConvJob) -> Callable[[ConvJob], None]:
@@ -46,32 +54,41 @@ def direct(job: ConvJob) -> None:
 
 
 class Tiling:
-    """How conv_winograd cuts a layer into tiles of size × size outputs, and those into blocks."""
+    """How conv_winograd cuts a layer into tiles of up to size × size outputs, and those into blocks."""
 
     def __init__(self, job: ConvJob, size: int, finer: float = 1) -> None:
         """`finer` multiplies the number of blocks that suits the caches."""
         self.job, self.size = job, size
+        self.shape = _WIDE if job.step.traits.width == 16 else _NARROW
         self.positions = (size + 2) ** 2
         tiles = job.y.shape[0] * ceil_div(job.size[0], size) * ceil_div(job.size[1], size)
-        group = 9 if job.step.traits.width == 16 else 5
-        most = min(
-            max(_WINOGRAD_BLOCK_BYTES // (4 * self.positions * job.depth), 2 * group), _WINOGRAD_BLOCK_TILES
-        )
+        cached = _WINOGRAD_BLOCK_BYTES // (4 * self.positions * job.depth)
+        most = min(max(cached, 2 * self.shape.group), _MAX_WINOGRAD_TILES)
         self.blocks = min(ceil(ceil_div(tiles, most) * finer), tiles)
         self.block_tiles = ceil_div(tiles, self.blocks)
-        filled = (
-            _FEW_TILES if self.block_tiles <= _FEW_TILES else ceil_div(self.block_tiles, group) * (group - 1)
-        )
-        self.computed = max(self.block_tiles, filled)
-        """Tiles per block that the products run over, with those that only fill a group."""
 
-    def cost(self) -> float:
+    def filled(self, tiles: int) -> int:
+        """Tiles that a position's products run over, with those that only fill a group."""
+        group, few, _ = self.shape
+        return few if tiles <= few else max(tiles, ceil_div(tiles, group) * (group - 1))
+
+    def cost(self) -> int:
         """The busiest core's, in multiply-adds of a panel. The transforms' weights are from profiles on Zen 5."""
         job, traits = self.job, self.job.step.traits
         units = ceil_div(self.blocks * _panels(job), traits.compute_units)
-        each_unit = (self.computed + 3) * job.depth + 10 * self.block_tiles
-        each_block = 4 * self.block_tiles * ceil_div(job.depth, traits.width)
-        return self.positions * (units * each_unit + ceil_div(units, _panels(job)) * each_block)
+        each_tile = 10 * units + 4 * ceil_div(units, _panels(job)) * ceil_div(job.depth, traits.width)
+        total = 0
+        for (down, rows), (across, columns) in product(*map(self._points, job.size)):
+            if tiles := ceil_div(job.y.shape[0] * rows * columns, self.blocks):
+                total += down * across * (units * (self.filled(tiles) + 3) * job.depth + tiles * each_tile)
+        return total
+
+    def _points(self, length: int) -> list[tuple[int, int]]:
+        """Along an axis: the points that every tile uses, then the rest, each with the tiles that do."""
+        cell, count = 2 if self.job.op.pool else 1, ceil_div(length, self.size)
+        cells, larger = divmod(ceil_div(length, cell), count)
+        common = max(cells * cell, 4)
+        return [(common + 2, count), (max((cells + 1) * cell - common, 0), larger)]
 
 
 def _tilings(job: ConvJob) -> Iterator[Tiling]:
@@ -81,11 +98,9 @@ def _tilings(job: ConvJob) -> Iterator[Tiling]:
 
 
 def winograd(job: ConvJob, tiling: Tiling) -> None:
-    step, width = job.step, job.step.traits.width
-    pitch = tiling.computed | 1  # odd, or the positions would compete for the same cache lines
-    each = _WEIGHT_SLABS * _SLAB * 2 * width + tiling.positions * pitch * (
-        2 * width + round_up(job.depth, _SLAB)
-    )
+    step, panel, slab = job.step, 2 * job.step.traits.width, tiling.shape.slab
+    pitch = tiling.filled(tiling.block_tiles) | 1  # odd, or positions would compete for the same cache lines
+    each = _WEIGHT_SLABS * slab * panel + tiling.positions * pitch * (panel + round_up(job.depth, slab))
     workers = min(step.traits.compute_units, tiling.blocks * _panels(job))
     settings = step.scratch(workers, each).storage, each, tiling.size, tiling.blocks, pitch
     step.launch("conv_winograd", Grid((1, workers), (1, 1)), *job.arguments, *_constants(job), *settings)
