@@ -1,6 +1,7 @@
 """The command line that the CPU and GPU benchmarks share."""
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -34,6 +35,8 @@ def main(kind: str, rows: Callable[[Inputs], Iterable[Row]], harness: Harness) -
         return
     if options.quick:
         harness.rounds, harness.turn_seconds = 2, harness.turn_seconds / 2
+    # pip compiles the peers' bytecode, but not a checkout's, and Python may be set not to cache it.
+    compileall.compile_dir(ROOT / "detect", quiet=1)
     results = json.loads(options.update.read_text()) if options.update else {"versions": {}, "rows": []}
     harness.versions = results["versions"]
     records = {entry["name"]: entry for entry in results["rows"]}
