@@ -2,6 +2,7 @@
 //
 // A map is cut into nearly equal tiles, 13 rows into 4, 4 and 5, so that no work goes into an overhang. The
 // smaller tiles use the same points as the larger, less the last, and sit out the products at that one.
+// At a dilation of d, every d-th row or column belongs to one "phase", which is tiled as an undilated map.
 //
 // Weights stay as conv_direct packs them, and are transformed in registers on their way into the products.
 // That costs two multiply-adds per vector; stored ready, they would be five times the size, slow to prepare,
@@ -25,10 +26,9 @@ typedef struct {
 
 INLINE int points_of(Span side) { return MAX(side.end - side.start, 4) + 2; }
 
-// In outputs before pooling.
 typedef struct {
-    int n;
-    Span rows, columns;
+    Pixel phase;         // its first output
+    Span rows, columns;  // in the phase's outputs, before pooling
 } WinogradTile;
 
 typedef struct {
@@ -59,15 +59,20 @@ INLINE void extend(Span *spans, int points, int slot) {
     ROLLED for (int i = 0; i < points; i++) spans[i] = (Span){spans[i].end ? spans[i].start : slot, slot + 1};
 }
 
+INLINE int phase_rows(const Conv conv) { return (conv.rows - 1) / conv.window.row_dilation + 1; }
+INLINE int phase_columns(const Conv conv) { return (conv.columns - 1) / conv.window.column_dilation + 1; }
+
 // Tiles go tall, tall and wide, wide, neither: then those that use a position are neighbours.
 INLINE void arrange_block(Block *block, int first, int length, int tile_rows, int tile_columns, const Conv conv) {
-    const int short_points = points_of(part_of(conv.rows, 0, tile_rows, conv.pooled));
-    const int narrow_points = points_of(part_of(conv.columns, 0, tile_columns, conv.pooled));
+    const int rows = phase_rows(conv), columns = phase_columns(conv);
+    const int short_points = points_of(part_of(rows, 0, tile_rows, conv.pooled));
+    const int narrow_points = points_of(part_of(columns, 0, tile_columns, conv.pooled));
     WinogradTile tiles[MAX_WINOGRAD_TILES];
     ROLLED for (int t = 0; t < length; t++) {
         const Pixel p = locate(first + t, tile_rows, tile_columns);
-        tiles[t] = (WinogradTile){p.n, part_of(conv.rows, p.row, tile_rows, conv.pooled),
-                                  part_of(conv.columns, p.column, tile_columns, conv.pooled)};
+        tiles[t] = (WinogradTile){locate(p.n, conv.window.row_dilation, conv.window.column_dilation),
+                                  part_of(rows, p.row, tile_rows, conv.pooled),
+                                  part_of(columns, p.column, tile_columns, conv.pooled)};
     }
     block->length = 0;
     ROLLED for (int i = 0; i < MAX_POINTS; i++) block->down[i] = block->across[i] = (Span){0, 0};
@@ -103,14 +108,16 @@ INLINE void load_columns(const int m, int columns, vec halfway[][MAX_POINTS], gl
 
 INLINE void load_tile(Workspace space, int slot, WinogradTile tile, TENSOR(x), const Conv conv,
                       global const float *zeros) {
-    const int top = tile.rows.start - conv.window.top, left = tile.columns.start - conv.window.left;
+    const int dy = conv.window.row_dilation, dx = conv.window.column_dilation;
+    const int top = tile.phase.row + tile.rows.start * dy - conv.window.top;
+    const int left = tile.phase.column + tile.columns.start * dx - conv.window.left;
     const int down = points_of(tile.rows), across = points_of(tile.columns);
-    global const float *corner = (global const float *)x_data + x.offset + PIXEL(x, tile.n, top, left);
+    global const float *corner = (global const float *)x_data + x.offset + PIXEL(x, tile.phase.n, top, left);
     global const float *cells[MAX_POINTS][MAX_POINTS];
     ROLLED for (int i = 0; i < down; i++) {
         UNROLL for (int j = 0; j < MAX_POINTS; j++) {
-            const bool inside = ((uint)(top + i) < x.size[ROW]) & ((uint)(left + j) < x.size[COLUMN]);
-            cells[i][j] = inside ? corner + PIXEL(x, 0, i, j) : zeros;
+            const bool inside = ((uint)(top + i * dy) < x.size[ROW]) & ((uint)(left + j * dx) < x.size[COLUMN]);
+            cells[i][j] = inside ? corner + PIXEL(x, 0, i * dy, j * dx) : zeros;
         }
     }
     const size_t spacing = spacing_of(x.size[CHANNEL]), step = space.pitch * spacing, row_step = space.points * step;
@@ -144,11 +151,13 @@ INLINE void finish_rows(const int m, int rows, vec halfway[][MAX_POINTS], vec *o
 INLINE void store_tile(const vec *outputs, WinogradTile tile, int channel, CONV_ARGUMENTS) {
     const int rows = MIN(tile.rows.end, conv.rows) - tile.rows.start;
     const int columns = MIN(tile.columns.end, conv.columns) - tile.columns.start;
-    const int top = tile.rows.start >> conv.pooled, left = tile.columns.start >> conv.pooled;
-    const int kept_rows = MIN(tile.rows.end >> conv.pooled, y.size[ROW]) - top;
-    const int kept_columns = MIN(tile.columns.end >> conv.pooled, y.size[COLUMN]) - left;
-    ROLLED for (int i = 0; i < kept_rows; i++) {
-        ROLLED for (int j = 0; j < kept_columns; j++) {
+    const int dy = conv.window.row_dilation, dx = conv.window.column_dilation;
+    const int top = tile.phase.row + (tile.rows.start >> conv.pooled) * dy;
+    const int left = tile.phase.column + (tile.columns.start >> conv.pooled) * dx;
+    const int bottom = MIN((tile.rows.end >> conv.pooled) * dy, y.size[ROW]);
+    const int right = MIN((tile.columns.end >> conv.pooled) * dx, y.size[COLUMN]);
+    ROLLED for (int i = 0, row = top; row < bottom; i++, row += dy) {
+        ROLLED for (int j = 0, column = left; column < right; j++, column += dx) {
             const vec *cell = outputs + ((i * MAX_POINTS + j) << conv.pooled);
             vec sums = cell[0];
             if (conv.pooled) {
@@ -156,8 +165,8 @@ INLINE void store_tile(const vec *outputs, WinogradTile tile, int channel, CONV_
                 const vec upper = MAX(sums, cell[across]), lower = MAX(cell[down], cell[down + across]);
                 sums = MAX(upper, lower);
             }
-            finish(PASS_CONV, sums, PIXEL(y, tile.n, top + i, left + j) + channel,
-                   PIXEL(residual, tile.n, top + i, left + j) + channel, y.size[CHANNEL] - channel);
+            finish(PASS_CONV, sums, PIXEL(y, tile.phase.n, row, column) + channel,
+                   PIXEL(residual, tile.phase.n, row, column) + channel, y.size[CHANNEL] - channel);
         }
     }
 }
@@ -280,8 +289,9 @@ INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, glo
                            global const float *zeros, global float *scratch, int scratch_each, int m, int blocks,
                            int pitch) {
     const int n = m + 2, depth = x.size[CHANNEL], panels = (y.size[CHANNEL] + 2 * WIDTH - 1) / (2 * WIDTH);
-    const int tile_rows = (conv.rows + m - 1) / m, tile_columns = (conv.columns + m - 1) / m;
-    const int tile_count = y.size[BATCH] * tile_rows * tile_columns;
+    const int tile_rows = (phase_rows(conv) + m - 1) / m, tile_columns = (phase_columns(conv) + m - 1) / m;
+    const int phases = y.size[BATCH] * conv.window.row_dilation * conv.window.column_dilation;
+    const int tile_count = phases * tile_rows * tile_columns;
     const size_t tap_step = 2 * depth, slab_floats = n * n * pitch * SLAB;
     Workspace space;
     space.weights = (global vec *)(scratch + (size_t)share.index * scratch_each);

@@ -94,6 +94,8 @@ def any_cpu(request, devices):
         (conv(33, 20, 3), (3, 7), False),
         (conv(3, 5, 3, pool=DARKNET_POOL), (13, 9), False),
         (conv(3, 5, 3), (11, 14), False),
+        (conv(5, 9, 3, dilation=(6, 6), pads=(6, 6, 6, 6)), (19, 5), False),
+        (conv(3, 5, 3, dilation=(2, 3), pads=(0, 2, 1, 0), final_activation=RELU), (20, 30), True),
     ],
 )
 def test_winograd(any_cpu, monkeypatch, tile, op, size, residual):
@@ -101,6 +103,12 @@ def test_winograd(any_cpu, monkeypatch, tile, op, size, residual):
         pytest.skip("not a case that it is given")
     monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, tiling=cpu.Tiling(job, tile, 2)))
     assert "conv_winograd" in kernels_of(check_conv(any_cpu, op, size, residual=residual))
+
+
+@pytest.mark.parametrize(("pool", "kernel"), [(None, "conv_winograd"), (DARKNET_POOL, "conv_direct")])
+def test_dilated_layers_use_winograd_unless_pooled(any_cpu, pool, kernel):
+    op = conv(24, 16, 3, dilation=(2, 2), pads=(2, 2, 2, 2), pool=pool)
+    assert kernel in kernels_of(check_conv(any_cpu, op, (15, 16)))
 
 
 HALF_TOLERANCE = 2e-3  # inputs and weights are each rounded to 11 bits

@@ -30,7 +30,7 @@ _WINOGRAD_BLOCK_BYTES = 3 << 20  # of transformed inputs, which are prefetched f
 
 def choose(job: ConvJob) -> Callable[[ConvJob], None]:
     op = job.op
-    if (op.kernel, op.stride, op.dilation, op.groups) != ((3, 3), (1, 1), (1, 1), 1):
+    if (op.kernel, op.stride, op.groups) != ((3, 3), (1, 1), 1) or (op.pool and op.dilation != (1, 1)):
         return direct
     best = min(_tilings(job), key=Tiling.cost)
     direct_cost = (
@@ -61,7 +61,9 @@ class Tiling:
         self.job, self.size = job, size
         self.shape = _WIDE if job.step.traits.width == 16 else _NARROW
         self.positions = (size + 2) ** 2
-        tiles = job.y.shape[0] * ceil_div(job.size[0], size) * ceil_div(job.size[1], size)
+        self.phases = job.y.shape[0] * prod(job.op.dilation)
+        self.phase_size = tuple(map(ceil_div, job.size, job.op.dilation))
+        tiles = self.phases * prod(ceil_div(length, size) for length in self.phase_size)
         cached = _WINOGRAD_BLOCK_BYTES // (4 * self.positions * job.depth)
         most = min(max(cached, 2 * self.shape.group), _MAX_WINOGRAD_TILES)
         self.blocks = min(ceil(ceil_div(tiles, most) * finer), tiles)
@@ -77,10 +79,11 @@ class Tiling:
         job, traits = self.job, self.job.step.traits
         units = ceil_div(self.blocks * _panels(job), traits.compute_units)
         each_tile = 10 * units + 4 * ceil_div(units, _panels(job)) * ceil_div(job.depth, traits.width)
+        steps = job.depth + 4  # starting and ending a pass, which counts when there are few channels
         total = 0
-        for (down, rows), (across, columns) in product(*map(self._points, job.size)):
-            if tiles := ceil_div(job.y.shape[0] * rows * columns, self.blocks):
-                total += down * across * (units * (self.filled(tiles) + 3) * job.depth + tiles * each_tile)
+        for (down, rows), (across, columns) in product(*map(self._points, self.phase_size)):
+            if tiles := ceil_div(self.phases * rows * columns, self.blocks):
+                total += down * across * (units * (self.filled(tiles) + 3) * steps + tiles * each_tile)
         return total
 
     def _points(self, length: int) -> list[tuple[int, int]]:
