@@ -48,21 +48,34 @@ INLINE Taps taps_of(RoiRule rule, Axis axis, Samples samples, int i) {
     return taps;
 }
 
-INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
+INLINE bool counts(Taps taps) { return taps.low_weight + taps.high_weight != 0; }
+
+INLINE vec sample(TENSOR(x), Roi roi, Taps r, Taps c) {
 #pragma OPENCL FP_CONTRACT ON
+    const vec top = c.low_weight * load_cell(PASS(x), roi, r.low + c.low) +
+                    c.high_weight * load_cell(PASS(x), roi, r.low + c.high);
+    const vec bottom = c.low_weight * load_cell(PASS(x), roi, r.high + c.low) +
+                       c.high_weight * load_cell(PASS(x), roi, r.high + c.high);
+    return r.low_weight * top + r.high_weight * bottom;
+}
+
+INLINE vec bin_values(TENSOR(x), RoiRule rule, Roi roi, int row, int column) {
     const Samples rows = samples_of(rule, roi.down, row), columns = samples_of(rule, roi.across, column);
     vec total = 0;
-    ROLLED for (int i = rows.first; i < rows.end; i++) {
-        const Taps r = taps_of(rule, roi.down, rows, i);
-        if (r.low_weight + r.high_weight == 0) continue;
-        ROLLED for (int j = columns.first; j < columns.end; j++) {
-            const Taps c = taps_of(rule, roi.across, columns, j);
-            if (c.low_weight + c.high_weight == 0) continue;
-            const vec top = c.low_weight * load_cell(PASS(x), roi, r.low + c.low) +
-                            c.high_weight * load_cell(PASS(x), roi, r.low + c.high);
-            const vec bottom = c.low_weight * load_cell(PASS(x), roi, r.high + c.low) +
-                               c.high_weight * load_cell(PASS(x), roi, r.high + c.high);
-            total += r.low_weight * top + r.high_weight * bottom;
+    if (CPU && rule.sampling_ratio == 2) {  // the usual ratio: unrolled, it finds each column's taps once
+        Taps r[2], c[2];
+        UNROLL for (int i = 0; i < 2; i++)
+            r[i] = taps_of(rule, roi.down, rows, i), c[i] = taps_of(rule, roi.across, columns, i);
+        UNROLL for (int i = 0; i < 4; i++)
+            if (counts(r[i / 2]) && counts(c[i % 2])) total += sample(PASS(x), roi, r[i / 2], c[i % 2]);
+    } else {
+        ROLLED for (int i = rows.first; i < rows.end; i++) {
+            const Taps r = taps_of(rule, roi.down, rows, i);
+            if (!counts(r)) continue;
+            ROLLED for (int j = columns.first; j < columns.end; j++) {
+                const Taps c = taps_of(rule, roi.across, columns, j);
+                if (counts(c)) total += sample(PASS(x), roi, r, c);
+            }
         }
     }
     return total * roi.down.share * roi.across.share;
