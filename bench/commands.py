@@ -12,7 +12,7 @@ from bench.checks import boxes_differ
 from bench.harness import OURS, ROOT, Contender, Result, Row, Trial
 from bench.inputs import BUILT_IN, FILES, Inputs
 from bench.peers.runtimes import OPENCV
-from detect.models.load import load_model
+from detect.zoo.load import load_model
 from tests.seeded_darknet import write_seeded_weights
 
 IMPORTS = "import cv2, pyopencl, typer, rich.table"

@@ -15,9 +15,9 @@ from detect.arrays import Pixels
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
 from detect.graph.preprocessing import Preprocessing
-from detect.models.load import load_model
-from detect.models.model import Model, ModelOptions
-from detect.models.seeded import with_seeded_weights
+from detect.model import Model, ModelOptions
+from detect.zoo.load import load_model
+from detect.zoo.seeded import with_seeded_weights
 
 FILES = {
     "yolov2": "yolov2.cfg",

@@ -14,13 +14,13 @@ COPIED_BYTES = 1 << 28
 
 
 def measure(wanted: str | None) -> Work:
-    from detect.engine.devices import choose_device
+    from detect.runtime.discovery import choose_device
 
     info = choose_device(wanted)  # before pyopencl loads, as it sets PoCL up
 
     import pyopencl as cl
 
-    from detect.engine.device import open_device
+    from detect.runtime.device import open_device
 
     device = open_device(info.handle)
     traits, queue = device.traits, device.queue()

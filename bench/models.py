@@ -21,7 +21,7 @@ from detect.graph.graph import Graph
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
-from detect.models.thresholds import with_thresholds
+from detect.thresholds import with_thresholds
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from bench.work import Checked, Work
 from detect import Detector, ops
 from detect.arrays import Array, Pixels
-from detect.engine.devices import choose_device
-from detect.models.model import Model
+from detect.model import Model
+from detect.runtime.discovery import choose_device
 
 
 def detect_with(model: Model, photos: Sequence[Pixels], **options: Any) -> Work:
@@ -33,7 +33,7 @@ def run_op(
     import pyopencl.array
     import pyopencl.tools
 
-    from detect.engine.device import open_device
+    from detect.runtime.device import open_device
 
     queue = open_device(handle).queue()
     pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(queue))  # PyTorch pools its memory too

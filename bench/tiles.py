@@ -13,11 +13,11 @@ from unittest.mock import patch
 import numpy as np
 
 from detect import Detector
-from detect.engine.convolution import gpu, nvidia
-from detect.engine.convolution.product import Cost, Product, Tile
-from detect.models.load import load_model
-from detect.models.model import Model
-from detect.models.seeded import with_seeded_weights
+from detect.model import Model
+from detect.runtime.convolution import gpu, nvidia
+from detect.runtime.convolution.product import Cost, Product, Tile
+from detect.zoo.load import load_model
+from detect.zoo.seeded import with_seeded_weights
 
 _BATCHES = (1, 4, 16)
 _SPLITS = (1, 2, 4, 8)

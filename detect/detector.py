@@ -12,22 +12,22 @@ import numpy as np
 
 from detect.arrays import Array, Pixels
 from detect.detections import Detections
-from detect.engine.devices import choose_device
 from detect.errors import DeviceMemoryError, InputError, ModelError
+from detect.feature_maps import Cut
 from detect.graph.graph import Graph
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, Placement
-from detect.models.download import Progress
-from detect.models.load import load_model
-from detect.models.maps import Cut
-from detect.models.model import Model, ModelOptions
-from detect.models.thresholds import class_ids, with_thresholds
+from detect.model import Model, ModelOptions
+from detect.runtime.discovery import choose_device
+from detect.thresholds import class_ids, with_thresholds
 from detect.timing import Timing
+from detect.zoo.download import Progress
+from detect.zoo.load import load_model
 
 if TYPE_CHECKING:
-    from detect.engine.device import Device
-    from detect.engine.network import Network
-    from detect.engine.photos import Handover, Pending, PhotoRunner, Staged
+    from detect.runtime.device import Device
+    from detect.runtime.executor import Executor
+    from detect.runtime.photos import Handover, Pending, PhotoRunner, Staged
 
 Order = Literal["bgr", "rgb"]
 PerChannel = float | Sequence[float]
@@ -88,7 +88,7 @@ class Detector:
         wanted = None if classes is None else class_ids(classes, model.labels)
         self._thresholds: dict[str, Any] = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det}
         self._graph = with_thresholds(model.graph, **self._thresholds)
-        self._decoder: tuple[object, Cut, Network] | None = None
+        self._decoder: tuple[object, Cut, Executor] | None = None
         self.batch_size = self._choose_batch(batch)
         """The most images that `map` runs at once. It falls if the device runs out of memory."""
 
@@ -163,22 +163,22 @@ class Detector:
         return self._detections(rows[0], placement, size)
 
     def _open_device(self) -> "Device":
-        from detect.engine.device import open_device
+        from detect.runtime.device import open_device
 
         return open_device(self._device.handle)
 
-    def _network(self, graph: Graph) -> "Network":
-        from detect.engine.network import Network
+    def _network(self, graph: Graph) -> "Executor":
+        from detect.runtime.executor import Executor
 
         device = self._open_device()
         queue = device.queue(profiling=self._profiling)
-        return Network(
+        return Executor(
             graph, device, half=self._half, queue=queue, timing=self.timing, progress=self._progress
         )
 
     @cached_property
     def _runner(self) -> "PhotoRunner":
-        from detect.engine.photos import PhotoRunner
+        from detect.runtime.photos import PhotoRunner
 
         if not self.model.has_weights:
             raise ModelError(f"{self.model.name} was loaded without its weights, so it can only decode maps.")

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from detect.arrays import Array
-from detect.engine.single import DeviceArray, Queue, as_operand, empty_like, run_op, to_device
 from detect.errors import InputError, ModelError
 from detect.graph.nms import MAX_BOXES, Nms
 from detect.graph.op import Pair
@@ -21,6 +20,7 @@ from detect.graph.roi import RoiAlign, RoiOp, RoiPool
 from detect.graph.spatial import Reorg
 from detect.graph.ssd import PriorBox, prior_sides
 from detect.graph.yolo import Region
+from detect.runtime.single import DeviceArray, Queue, as_operand, empty_like, run_op, to_device
 
 __all__ = ["nms", "prior_box", "region", "reorg", "roi_align", "roi_pool"]
 
@@ -29,14 +29,16 @@ Size = int | Sequence[int]
 DeviceChoice = str | int | None
 
 
-def reorg(x: AnyArray, stride: int, *, device: DeviceChoice = None) -> AnyArray:
+def reorg[AnyArray: (Array, DeviceArray)](
+    x: AnyArray, stride: int, *, device: DeviceChoice = None
+) -> AnyArray:
     """Darknet's reorg: (N, C, H, W) becomes (N, C·stride², H/stride, W/stride). It is not SpaceToDepth."""
     source, queue = as_operand("x", x)
     op = Reorg(_whole("stride", stride))
     return cast(AnyArray, run_op(op, [source], queue or device, half=source.dtype == np.float16))
 
 
-def region(
+def region[AnyArray: (Array, DeviceArray)](
     x: AnyArray,
     anchors: ArrayLike,
     *,
@@ -102,7 +104,7 @@ def prior_box(
     return run_op(op, [], device, half=half, shapes=[shape, shape]).reshape(2, -1, 4)
 
 
-def roi_pool(
+def roi_pool[AnyArray: (Array, DeviceArray)](
     x: AnyArray,
     rois: ArrayLike | DeviceArray,
     output_size: Size,
@@ -123,7 +125,7 @@ def roi_pool(
     return cast(AnyArray, _cut_out(op, x, rois, device))
 
 
-def roi_align(
+def roi_align[AnyArray: (Array, DeviceArray)](
     x: AnyArray,
     rois: ArrayLike | DeviceArray,
     output_size: Size,
@@ -148,7 +150,7 @@ def roi_align(
     return cast(AnyArray, _cut_out(op, x, rois, device))
 
 
-def nms(
+def nms[AnyArray: (Array, DeviceArray)](
     boxes: AnyArray, scores: ArrayLike | DeviceArray, iou_threshold: float, *, device: DeviceChoice = None
 ) -> AnyArray:
     """The int64 indices of the (x1, y1, x2, y2) boxes that survive, best first; equal scores go by index.
@@ -182,7 +184,7 @@ def _cut_out(op: RoiOp, x: object, rois: object, device: DeviceChoice) -> Any:
 _Value = TypeVar("_Value")
 
 
-def _choice(name: str, value: _Value, choices: tuple[object, ...]) -> _Value:
+def _choice[Value](name: str, value: Value, choices: tuple[object, ...]) -> Value:
     if value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -208,7 +210,7 @@ def _numbers(name: str, values: Any) -> tuple[float, ...]:
     return tuple(_number(f"Each of {name}", value) for value in np.array(values, object).flat)
 
 
-def _two(name: str, values: Sequence[_Value]) -> tuple[_Value, _Value]:
+def _two[Value](name: str, values: Sequence[Value]) -> tuple[Value, Value]:
     if len(values) not in (1, 2):
         raise InputError(f"{name} must be one number or (height, width), not {len(values)} numbers.")
     return values[0], values[-1]

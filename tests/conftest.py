@@ -47,8 +47,8 @@ def devices():
 
     A CPU also runs the GPU kernels, so that they are tested everywhere. DETECT_DEVICE picks the device.
     """
-    from detect.engine.device import Device, open_device
-    from detect.engine.devices import choose_device
+    from detect.runtime.device import Device, open_device
+    from detect.runtime.discovery import choose_device
 
     native = open_device(choose_device().handle)
     as_gpu = replace(native.traits, is_cpu=False, width=4, max_group=64, local_memory=32 << 10)

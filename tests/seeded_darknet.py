@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from detect.formats.darknet import read
+from detect.formats.settings import Settings
 from detect.graph.spatial import Conv
-from detect.models.darknet import read
-from detect.models.seeded import with_seeded_weights
-from detect.models.settings import Settings
+from detect.zoo.seeded import with_seeded_weights
 
 
 def write_seeded_weights(cfg, path, size=None, seed=0):

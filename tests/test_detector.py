@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from detect import Detector
-from detect.engine import device as device_module
 from detect.errors import DeviceMemoryError, InputError
 from detect.media.photos import read_photo
+from detect.runtime import device as device_module
 from tests.conftest import ROOT
 
 PHOTO = ROOT / "examples/astronaut.jpg"

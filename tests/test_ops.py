@@ -9,12 +9,12 @@ import pytest
 from onnx import helper
 
 from detect import ops
-from detect.engine.device import open_device
-from detect.engine.devices import choose_device
 from detect.errors import InputError
 from detect.graph.rcnn import anchor_sides
 from detect.graph.ssd import DecodeBoxes
 from detect.graph.yolo import Region
+from detect.runtime.device import open_device
+from detect.runtime.discovery import choose_device
 from tests.agreement import assert_close
 from tests.engine import noise
 from tests.engine.test_roi import random_rois

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from detect.engine import devices, pocl
 from detect.errors import DeviceError
+from detect.runtime import discovery as devices
+from detect.runtime import pocl
 from detect.timing import Timing
 
 REORG = "import numpy as np; from detect import ops; print(ops.reorg(np.ones((1, 4, 2, 2)), 2).sum())"

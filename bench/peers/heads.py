@@ -67,7 +67,9 @@ class YoloHead:
             anchor, row, column = _above(maps[:, 4], log(conf / (1 - conf)))
             raw = maps[anchor, :, row, column]
             squashed = _sigmoid(raw)
-            scores = squashed[:, 4:5] * (_softmax(raw[:, 5:]) if op.squash == "softmax" else squashed[:, 5:])
+            scores = squashed[:, 4:5] * (
+                _softmax(raw[:, 5:]) if op.class_activation == "softmax" else squashed[:, 5:]
+            )
             within = op.scale_xy * squashed[:, :2] - (op.scale_xy - 1) / 2
             centres = (np.column_stack([column, row]) + within) / output.shape[:0:-1]
             sizes = np.exp(raw[:, 2:4]) * np.take(op.anchors, anchor, 0) / space[::-1]

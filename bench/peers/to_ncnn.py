@@ -2,7 +2,6 @@
 
 from collections import Counter
 from itertools import permutations
-from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -54,9 +53,9 @@ def _fused(activation: Activation) -> Settings | None:
     if activation in (LINEAR, RELU):
         return {9: int(activation == RELU)}
     match activation:
-        case Activation("ramp", 1, low, high):
+        case Activation("linear" | "relu" | "clip", _, low, high):
             return {9: 3, 10: [float(low), float(high)]}
-        case Activation("ramp", slope):
+        case Activation("leaky", slope):
             return {9: 2, 10: [float(slope)]}
         case Activation("sigmoid" | "mish" as curve):
             return {9: 4 if curve == "sigmoid" else 5}
@@ -96,9 +95,9 @@ class _Writer:
     def activate(self, x: str, activation: Activation) -> str:
         if activation == LINEAR:
             return x
-        if activation.curve in _CURVES:
-            return self.add(_CURVES[activation.curve], x)
-        if activation == RELU or (activation.curve, activation.low, activation.high) == ("ramp", -inf, inf):
+        if activation.name in _CURVES:
+            return self.add(_CURVES[activation.name], x)
+        if activation == RELU or activation.name in ("linear", "leaky"):
             return self.add("ReLU", x, settings={0: 0.0 if activation == RELU else float(activation.slope)})
         raise NotImplementedError(f"no ncnn form for {activation.name}")
 

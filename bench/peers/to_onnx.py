@@ -1,7 +1,6 @@
 """Writes a lowered graph as ONNX, for ONNX Runtime, OpenVINO and OpenCV."""
 
 from collections.abc import Sequence
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +69,9 @@ class _Writer:
         if activation == RELU:
             return self.add("Relu", x)
         match activation:
-            case Activation("ramp", 1, low, high):
+            case Activation("linear" | "relu" | "clip", _, low, high):
                 return self.add("Clip", x, low, high)
-            case Activation("ramp", slope, low, high) if (low, high) == (-inf, inf):
+            case Activation("leaky", slope):
                 return self.add("LeakyRelu", x, alpha=slope)
             case Activation("sigmoid" | "mish" | "tanh" | "exp" as curve):
                 return self.add(curve.title(), x)
@@ -154,7 +153,7 @@ class _Writer:
                 scores = add("Transpose", node.inputs[1], perm=(0, 2, 1))
                 kept = add("NonMaxSuppression", x, scores, (op.max_kept,), [op.iou])
                 return add("Cast", self.cut(kept, 1, 2, 3), to=onnx.TensorProto.FLOAT)
-            case Region(squash="softmax", scale_xy=1):
+            case Region(class_activation="softmax", scale_xy=1):
                 return self.region(op, x, sources[0], shape)
         raise NotImplementedError(f"no ONNX form for this {op.kind}")
 

@@ -61,7 +61,7 @@ def layer(op: Op, sources: Sequence[Shape]) -> Layer:
             batch, _, height, width = sources[0]
             spread = batch, -1, height, stride, width, stride
             return lambda x: channels_last(x.reshape(spread).permute(0, 3, 5, 1, 2, 4).reshape(shape))
-        case Region(squash="softmax" | "sigmoid", min_objectness=0):
+        case Region(class_activation="softmax" | "sigmoid", min_objectness=0):
             return _region(op, sources)
         case DecodeBoxes("center_size", use_variances=True):
             return _decode_boxes
@@ -82,7 +82,7 @@ def _activated(x: Tensor, activation: Activation) -> Tensor:
     """In place."""
     if activation in (LINEAR, RELU):
         return x.relu_() if activation == RELU else x
-    if (activation.curve, activation.low, activation.high) == ("ramp", -inf, inf):
+    if activation.name in ("linear", "leaky"):
         return F.leaky_relu_(x, activation.slope)
     raise NotImplementedError(f"no PyTorch form for {activation.name}")
 
@@ -124,7 +124,7 @@ def _region(op: Region, sources: Sequence[Shape]) -> Layer:
     def decode(x: Tensor) -> Tensor:
         raw = x.permute(0, 2, 3, 1).reshape(shape).float()
         squashed = raw.sigmoid()
-        classes = raw[..., 5:].softmax(-1) if op.squash == "softmax" else squashed[..., 5:]
+        classes = raw[..., 5:].softmax(-1) if op.class_activation == "softmax" else squashed[..., 5:]
         centres, objectness = origins.addcmul(squashed[..., :2], reach), squashed[..., 4:5]
         return torch.cat([centres, raw[..., 2:4].exp() * anchors, objectness, objectness * classes], -1)
 

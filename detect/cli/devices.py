@@ -8,7 +8,7 @@ _FACTS = ("index", "name", "platform", "kind", "version", "compute_units", "memo
 
 def command(as_json: Json = False) -> None:
     """List the OpenCL devices, and say how to reach any that are hidden. Choose one with --device."""
-    from detect.engine.devices import choose_device, list_devices, setup_hints
+    from detect.runtime.discovery import choose_device, list_devices, setup_hints
 
     devices = list_devices() or [choose_device()]  # which then says what to install
     if as_json:

@@ -21,7 +21,7 @@ def command(
 
     Downloads go to the folder in DETECT_MODELS_DIR, or else to your cache folder.
     """
-    from detect.models import named, store
+    from detect.zoo import named, store
 
     if download:
         with Bars() as bars:

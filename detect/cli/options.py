@@ -23,7 +23,7 @@ from detect.errors import InputError
 
 if TYPE_CHECKING:
     from detect.detector import Detector
-    from detect.models.model import Model
+    from detect.model import Model
 
 DEFAULT_MODEL = "builtin-yolo"
 MODEL, FILTER, DEVICE, OUTPUT = "Model", "What to keep", "Device and speed", "Output"
@@ -104,8 +104,8 @@ class DetectorFlags:
 
     def load(self, model: str, on_progress: Callable[[str, int, int], None]) -> "Model":
         """The model with whatever weights are at hand, which may be none."""
-        from detect.models.load import load_model
-        from detect.models.model import ModelOptions
+        from detect.model import ModelOptions
+        from detect.zoo.load import load_model
 
         keywords = self.keywords()
         keywords["size"] = keywords["imgsz"]

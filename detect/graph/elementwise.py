@@ -8,34 +8,28 @@ from typing import Literal
 from detect.arrays import Floats
 from detect.graph.op import Op, Shape, axis_of, feature_map, require, show
 
-Curve = Literal["ramp", "sigmoid", "silu", "mish", "tanh", "exp", "hard_sigmoid", "hard_swish"]
+ActivationName = Literal[
+    "linear", "relu", "leaky", "clip", "sigmoid", "silu", "mish", "tanh", "exp", "hard_sigmoid", "hard_swish"
+]
 
 
 @dataclass(frozen=True)
 class Activation:
-    """A function of one value.
+    """A function of one value. `hard_sigmoid` is slope·x + 0.5 clamped to [0, 1]; `hard_swish` is x times that."""
 
-    `ramp` multiplies negative values by `slope` and then clamps to [low, high], which covers linear,
-    ReLU, leaky ReLU and clip. `hard_sigmoid` is slope·x + 0.5 clamped to [0, 1]; `hard_swish` is x
-    times that.
-    """
-
-    curve: Curve = "ramp"
+    name: ActivationName
     slope: float = 1.0
     low: float = -inf
     high: float = inf
 
     @property
-    def name(self) -> str:
-        if self.curve != "ramp":
-            return self.curve
-        if self.slope != 1:
-            return "leaky"
-        return {LINEAR: "linear", RELU: "relu"}.get(self, "clip")
+    def is_piecewise_linear(self) -> bool:
+        """Whether it multiplies negative values by `slope`, and then clamps to [low, high]."""
+        return self.name in ("linear", "relu", "leaky", "clip")
 
 
-LINEAR = Activation()
-RELU = Activation(low=0.0)
+LINEAR = Activation("linear")
+RELU = Activation("relu", low=0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
+from detect.graph.graph import Graph
 from detect.graph.op import Op, Shape, require, show
 
 ROW_LENGTH = 8
@@ -49,3 +50,8 @@ class Nms(Op):
         batch, count, classes = scores
         require(count <= MAX_BOXES, f"has {count} boxes; the limit is {MAX_BOXES}")
         return batch, min(self.max_kept, count * classes), ROW_LENGTH
+
+
+def add_outputs(graph: Graph, nms: str) -> None:
+    """Make what the Nms node called `nms` keeps the outputs of the graph."""
+    graph.outputs = (nms,)

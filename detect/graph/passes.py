@@ -87,7 +87,7 @@ def _merged(first: Node, then: Op) -> Op | None:
         case Conv(pool=None) as conv, _ if len(first.inputs) == 1:
             return _conv_ending(conv, then)
         case Conv(final_activation=final) as conv, Activate(activation) if (
-            len(first.inputs) == 2 and final == LINEAR and activation.curve == "ramp"
+            len(first.inputs) == 2 and final == LINEAR and activation.is_piecewise_linear
         ):
             return replace(conv, final_activation=activation)
         case Binary() as binary, Activate(activation) if binary.activation == LINEAR:
@@ -104,10 +104,10 @@ def _conv_ending(conv: Conv, then: Op) -> Conv | None:
             return replace(conv, scale=total, bias=conv.bias.astype(np.float32) * scale + shift)
         case Activate(activation) if conv.activation == LINEAR:
             return replace(conv, activation=activation)
-        case Binary("add", activation) if activation.curve == "ramp":
+        case Binary("add", activation) if activation.is_piecewise_linear:
             return replace(conv, final_activation=activation)
         case Pool("max", (2, 2), (2, 2), (0, 0, 0 | 1, 0 | 1)) if not conv.is_depthwise:
             # Kernels pool before they activate, which needs an activation that never falls.
-            rises = conv.activation.curve == "ramp" and conv.activation.slope >= 0
+            rises = conv.activation.is_piecewise_linear and conv.activation.slope >= 0
             return replace(conv, pool=then) if rises else None
     return None

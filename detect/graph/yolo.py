@@ -21,8 +21,8 @@ class Region(Op):
 
     anchors: tuple[tuple[float, float], ...]
     """(width, height) pairs."""
-    squash: Literal["softmax", "sigmoid", "none"] = "softmax"
-    """How classes become probabilities. `none` is `new_coords=1`: every entry has had its sigmoid."""
+    class_activation: Literal["softmax", "sigmoid", "linear"] = "softmax"
+    """How classes become probabilities. `linear` is `new_coords=1`: every entry has had its sigmoid."""
     scale_xy: float = 1.0
     threshold: float = 0.0
     """Scores that are not above it become 0."""

@@ -92,7 +92,7 @@ def _decode(data: bytes) -> Photo:
         check_pixels(*image.size)
         return Photo(jpeg.decode(data, file.tell(), "progressive" in image.info), _rgb_profile(image))
     if _is_heic(data):
-        from pi_heif import HeifImageFile
+        from pillow_heif import HeifImageFile
 
         image = HeifImageFile(file)
     else:

@@ -9,9 +9,9 @@ import numpy as np
 
 from detect.detector import Detector
 from detect.graph.op import Pair
-from detect.models.model import Model
-from detect.models.seeded import with_seeded_weights
+from detect.model import Model
 from detect.timing import Timing
+from detect.zoo.seeded import with_seeded_weights
 
 FEWEST_RUNS = 3
 MOST_WARM_UP_RUNS = 40

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from threading import Condition, Event, Thread
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 
@@ -31,7 +31,7 @@ def queue_length(image_bytes: int, most: int) -> int:
     return max(min(QUEUE_BYTES // max(image_bytes, 1), most), 1)
 
 
-def in_order(work: Iterable[tuple[Future[Item], int]]) -> Iterator[Item]:
+def in_order[Item](work: Iterable[tuple[Future[Item], int]]) -> Iterator[Item]:
     """The results of futures, each of which comes with how many may be left outstanding."""
     waiting: deque[Future[Item]] = deque()
     for future, most in work:
@@ -42,7 +42,7 @@ def in_order(work: Iterable[tuple[Future[Item], int]]) -> Iterator[Item]:
         yield waiting.popleft().result()
 
 
-class Background(Generic[Item]):
+class Background[Item]:
     """Runs a generator in a thread of its own. When the queue is full it waits, or else drops the oldest."""
 
     def __init__(self, items: Generator[Item, None, None], length: int, drop: bool = False) -> None:

@@ -143,7 +143,7 @@ def test_a_photo_imports_nothing_that_it_does_not_need():
         "pooch",
         "distributed",
         "pygame",
-        "pi_heif",
+        "pillow_heif",
         "pydantic",
         "rich.progress",
     }

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.engine.device import Device
-from detect.engine.network import Network
 from detect.graph.graph import Graph
+from detect.runtime.device import Device
+from detect.runtime.executor import Executor
 from tests import reference
 from tests.agreement import assert_close
 
@@ -20,8 +20,8 @@ def standing_in(device, **traits):
 
 
 def check_graph(device, graph, arrays, tolerance=1e-4, **options):
-    """Returns the Network, for tests that look at its launches."""
-    network = Network(graph, device, **options)
+    """Returns the Executor, for tests that look at its launches."""
+    network = Executor(graph, device, **options)
     expected = reference.run(graph, arrays)
     for name, actual in network.run({name: arrays[name] for name in graph.read_inputs()}).items():
         assert_close(actual, expected[name], tolerance)

@@ -5,12 +5,12 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from detect.engine.network import Network
 from detect.graph.algebra import Attention, MatMul, Reduce, Reduction
 from detect.graph.distances import DecodeDistances
 from detect.graph.graph import Graph
 from detect.graph.movement import Slice, Transpose
 from detect.graph.resample import Resample
+from detect.runtime.executor import Executor
 from tests.engine import check_graph, check_op, noise, one_op
 
 
@@ -31,7 +31,7 @@ def test_padding_with_infinity_leaves_the_rest_alone(device):
     graph, arrays = one_op(
         Resample(0, np.array([[0], [1]]), np.float32([[0], [1]]), -np.inf), np.float32([1, 2])
     )
-    assert Network(graph, device).run(arrays)["y"].tolist() == [-np.inf, 2]
+    assert Executor(graph, device).run(arrays)["y"].tolist() == [-np.inf, 2]
 
 
 @pytest.mark.parametrize(

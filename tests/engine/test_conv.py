@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from detect.engine import sources
-from detect.engine.convolution import cpu, gpu, nvidia
-from detect.engine.network import has_tensor_cores
 from detect.graph.elementwise import RELU, Activation
 from detect.graph.spatial import Conv, Pool
+from detect.runtime import sources
+from detect.runtime.convolution import cpu, gpu, nvidia
+from detect.runtime.executor import has_tensor_cores
 from tests.engine import check_op, kernels_of, noise, standing_in
 
-LEAKY = Activation(slope=0.1)
+LEAKY = Activation("leaky", 0.1)
 DARKNET_POOL = Pool("max", (2, 2), (2, 2), (0, 0, 1, 1))
 
 
@@ -144,7 +144,7 @@ def tensor_core_device(devices, monkeypatch):
     real, emulation = sources.program_source, Path(__file__).with_name("ptx_emulation.h").read_text()
     ptx = files("detect.kernels").joinpath("ptx.h").read_text().partition('"tensor.h"')[2]
     source = lambda file: real(file).replace(ptx, emulation.partition('"tensor.h"')[2])  # noqa: E731
-    monkeypatch.setattr("detect.engine.device.program_source", source)
+    monkeypatch.setattr("detect.runtime.device.program_source", source)
     return device
 
 

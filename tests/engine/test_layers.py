@@ -5,7 +5,16 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from detect.graph.elementwise import RELU, Activate, Activation, Affine, Binary, Curve, Function, Softmax
+from detect.graph.elementwise import (
+    RELU,
+    Activate,
+    Activation,
+    ActivationName,
+    Affine,
+    Binary,
+    Function,
+    Softmax,
+)
 from detect.graph.spatial import GlobalPool, Pool, Reorg, Upsample
 from detect.graph.yolo import Region
 from tests.engine import check_op, noise
@@ -15,8 +24,8 @@ ANCHORS = ((1.5, 2.0), (3.0, 1.0), (4.5, 5.5))
 
 @pytest.mark.parametrize(
     "activation",
-    [RELU, Activation(slope=0.1), Activation(slope=-2.0, low=-1.0, high=2.5)]
-    + [Activation(curve, slope=0.2) for curve in get_args(Curve)[1:]],
+    [RELU, Activation("leaky", 0.1), Activation("clip", slope=-2.0, low=-1.0, high=2.5)]
+    + [Activation(curve, slope=0.2) for curve in get_args(ActivationName)[4:]],
     ids=lambda activation: activation.name,
 )
 def test_activation(device, activation):
@@ -81,11 +90,11 @@ def test_reorg(device, shape, stride, space_to_depth):
     [
         Region(ANCHORS),
         Region(ANCHORS, "sigmoid", scale_xy=1.1, threshold=0.3),
-        Region(ANCHORS, "none", scale_xy=2.0),
+        Region(ANCHORS, "linear", scale_xy=2.0),
         Region(ANCHORS, min_objectness=0.5),
     ],
     ids=["region", "yolo", "new_coords", "classfix"],
 )
 def test_region(device, op, classes):
-    image = [] if op.squash == "softmax" else [np.zeros((2, 3, 96, 160), np.float32)]
+    image = [] if op.class_activation == "softmax" else [np.zeros((2, 3, 96, 160), np.float32)]
     check_op(device, op, noise(2, 3 * (5 + classes), 3, 5), *image, tolerance=2e-6)

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detect.engine.network import Network
-from detect.engine.tensor import Tensor
 from detect.graph.elementwise import RELU, Activate, Affine, Binary, Softmax
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.spatial import Pool, Upsample
+from detect.runtime.executor import Executor
+from detect.runtime.tensor import Tensor
 from tests import reference
 from tests.agreement import assert_close
 from tests.engine import check_graph, kernels_of, noise
@@ -117,7 +117,7 @@ def test_a_chain_takes_turns_with_two_buffers(device):
 def test_one_network_at_several_sizes(device):
     graph = Graph({"x": (1, 8, 4, 4)}, ("y",))
     graph.add("y", conv(8, 8, 3), "x")
-    network = Network(graph, device)
+    network = Executor(graph, device)
     for shape in ((1, 8, 4, 4), (2, 8, 9, 7), (1, 8, 1, 2), (1, 8, 4, 4)):
         x = {"x": noise(*shape)}
         assert_close(network.run(x)["y"], reference.run(graph, x)["y"])

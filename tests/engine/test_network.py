@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detect.engine import launcher
-from detect.engine.network import Network
 from detect.errors import DeviceMemoryError, ModelError
 from detect.graph.elementwise import RELU, Activate, Activation, Binary
 from detect.graph.graph import Graph
@@ -14,6 +12,8 @@ from detect.graph.movement import Concat
 from detect.graph.nms import Nms
 from detect.graph.spatial import Reorg
 from detect.graph.yolo import Region, add_region_head
+from detect.runtime import launcher
+from detect.runtime.executor import Executor
 from tests.agreement import assert_close
 from tests.engine import check_graph, noise, one_op, standing_in
 from tests.engine.test_conv import DARKNET_POOL, LEAKY, conv
@@ -46,13 +46,13 @@ def test_other_cpus(devices, width, cores):
 
 def test_results_repeat_exactly(device):
     graph, arrays = small_yolo()
-    network = Network(graph, device)
+    network = Executor(graph, device)
     np.testing.assert_array_equal(network.run(arrays)["y"], network.run(arrays)["y"])
 
 
 def test_an_interrupted_run_does_not_spoil_the_next(device, monkeypatch):
     graph, arrays = small_yolo()
-    network = Network(graph, device)
+    network = Executor(graph, device)
     expected = network.run(arrays)["y"]
     enqueue = launcher.Launcher.enqueue
 
@@ -71,10 +71,10 @@ def test_what_cannot_fit_is_refused_before_allocation(device, monkeypatch, limit
     small = standing_in(device, **{limit: 100_000})
     monkeypatch.setattr(small, "allocate", None)
     with pytest.raises(DeviceMemoryError, match="smaller --batch"):
-        Network(one_op(conv(64, 64, 3), noise(1, 64, 2, 2))[0], small)
+        Executor(one_op(conv(64, 64, 3), noise(1, 64, 2, 2))[0], small)
     graph, arrays = one_op(conv(4, 64, 1), noise(1, 4, 40, 40))
     with pytest.raises(DeviceMemoryError, match="smaller --batch"):
-        Network(graph, small).run(arrays)
+        Executor(graph, small).run(arrays)
 
 
 @pytest.mark.parametrize("middle", [conv(8, 8, 1), conv(8, 5, 1), conv(8, 8, 1, groups=8), Binary("mul")])
@@ -87,16 +87,16 @@ def test_values_too_large_for_float16_are_an_error(devices, middle):
         graph.add("large", replace(middle, weights=500 * middle.weights), "x")
     graph.add("hidden", conv(graph.shapes["large"][1], 8, 1), "large")
     graph.add("y", Activate(replace(RELU, high=6.0)), "hidden")
-    network = Network(graph, devices["gpu"], half=True)
+    network = Executor(graph, devices["gpu"], half=True)
     x = noise(1, 8, 2, 3)
     with pytest.raises(ModelError, match="without --half"):
         network.run({"x": 1000 * x})
     assert_close(
-        network.run({"x": x / 100})["y"], Network(graph, devices["gpu"]).run({"x": x / 100})["y"], 2e-3
+        network.run({"x": x / 100})["y"], Executor(graph, devices["gpu"]).run({"x": x / 100})["y"], 2e-3
     )
 
 
 def test_weights_too_large_for_float16_are_an_error(devices):
     graph, arrays = one_op(conv(8, 8, 1, scale=np.full(8, 1e6, np.float32)), noise(1, 8, 2, 2) / 1e4)
     with pytest.raises(ModelError, match="without --half"):
-        Network(graph, devices["gpu"], half=True).run(arrays)
+        Executor(graph, devices["gpu"], half=True).run(arrays)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from detect.engine.network import Network
-from detect.engine.photos import PhotoRunner
 from detect.graph.graph import Graph
 from detect.graph.movement import Reshape
 from detect.graph.preprocessing import IMAGE, Preprocessing
+from detect.runtime.executor import Executor
+from detect.runtime.photos import PhotoRunner
 from tests.agreement import assert_close
 from tests.reference.resize import network_image
 
@@ -19,7 +19,7 @@ def photo(height, width):
 def resized(device, preprocessing, photos, is_rgb=False, handover="alone", **options):
     graph = Graph({IMAGE: (1, 1 if preprocessing.channels == "gray" else 3, *preprocessing.size)}, ("y",))
     graph.add("y", Reshape((0, 0, 0, 0)), IMAGE)
-    runner = PhotoRunner(Network(graph, device, **options), preprocessing)
+    runner = PhotoRunner(Executor(graph, device, **options), preprocessing)
     staged = [runner.stage(pixels, is_rgb, handover) for pixels in photos]
     return runner.collect(runner.submit(staged, len(photos)))
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from detect.engine.results import result_array
+from detect.runtime.results import result_array
 
 SHAPE = (3, 1 << 19)
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from detect.engine.network import Network
 from detect.graph.elementwise import LINEAR, Activate
 from detect.graph.graph import Graph
 from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Conv
+from detect.runtime.executor import Executor
 from tests.engine import check_graph, check_op, kernels_of, noise, one_op
 
 OPS = [
@@ -60,7 +60,7 @@ def test_many_bins_and_channels(device, op):
 def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
     if "cpu" not in devices:
         pytest.skip("a GPU packs the whole map at once")
-    monkeypatch.setattr("detect.engine.rules.roi._CPU_PACKED_VALUES", 1)
+    monkeypatch.setattr("detect.runtime.rules.roi._CPU_PACKED_VALUES", 1)
     # With fewer cells than a vector's width, the cores cannot each pack their own.
     network = check_op(devices["cpu"], OPS[0], noise(2, 70, 1, 3), random_rois(2))
     assert kernels_of(network).count("roi_pool") > 1
@@ -99,4 +99,4 @@ def test_nothing_outside_a_roi_leaks_in(device):
     x = np.full((1, 1, 6, 6), np.nan, np.float32)
     x[..., 2:5, 2:5] = 1
     graph, arrays = one_op(RoiPool((2, 2)), x, np.float32([[0, 2, 2, 4, 4]]))
-    assert (Network(graph, device).run(arrays)["y"] == 1).all()
+    assert (Executor(graph, device).run(arrays)["y"] == 1).all()

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from detect.engine.network import Network
 from detect.graph.graph import Graph
 from detect.graph.movement import Slice, Transpose
 from detect.graph.spatial import Reorg, Upsample
+from detect.runtime.executor import Executor
 from tests.engine import check_graph, check_op, kernels_of, noise, one_op
 
 
@@ -20,7 +20,7 @@ def test_a_change_of_layout_goes_by_squares(device, shape, order):
 def test_squares_of_float16(device):
     x = noise(17, 19).astype(np.float16)
     graph, arrays = one_op(Transpose((1, 0)), x)
-    np.testing.assert_array_equal(Network(graph, device).run(arrays, half_outputs=True)["y"], x.T)
+    np.testing.assert_array_equal(Executor(graph, device).run(arrays, half_outputs=True)["y"], x.T)
 
 
 @pytest.mark.parametrize("length", [31, 32, 67])

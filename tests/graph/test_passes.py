@@ -31,7 +31,7 @@ def fused_kinds(*ops, outputs=()):
         ((conv(4, 4, 1), Activate(LEAKY), ADD, NORM), ["conv+leaky+add", "affine"]),
         ((conv(4, 4, 1), Activate(RELU), NORM, Activate(RELU)), ["conv+relu", "affine+relu"]),
         ((conv(4, 4, 1), Activate(Activation("silu")), DARKNET_POOL), ["conv+silu", "pool"]),
-        ((conv(4, 4, 1), Activate(Activation(slope=-1.0)), DARKNET_POOL), ["conv+leaky", "pool"]),
+        ((conv(4, 4, 1), Activate(Activation("leaky", -1.0)), DARKNET_POOL), ["conv+leaky", "pool"]),
         ((conv(4, 4, 1), DARKNET_POOL, NORM), ["conv+pool", "affine"]),
         ((conv(4, 4, 1), ADD, ADD), ["conv+add", "add"]),
     ],

@@ -17,8 +17,9 @@ def softmax(x, axis):
 
 def activate(activation, x):
     slope = np.float32(activation.slope)
+    if activation.is_piecewise_linear:
+        return np.clip(np.where(x < 0, x * slope, x), activation.low, activation.high)
     return {
-        "ramp": lambda: np.clip(np.where(x < 0, x * slope, x), activation.low, activation.high),
         "sigmoid": lambda: sigmoid(x),
         "silu": lambda: x * sigmoid(x),
         "mish": lambda: x * np.tanh(np.logaddexp(0, x)),
@@ -26,7 +27,7 @@ def activate(activation, x):
         "exp": lambda: np.exp(x),
         "hard_sigmoid": lambda: np.clip(x * slope + 0.5, 0, 1),
         "hard_swish": lambda: x * np.clip(x * slope + 0.5, 0, 1),
-    }[activation.curve]()
+    }[activation.name]()
 
 
 @compute.register

@@ -1,5 +1,0 @@
-"""Runs a graph on an OpenCL device. The only package that calls pyopencl."""
-
-from detect.engine import pocl
-
-pocl.configure()  # before any module here imports pyopencl

@@ -1,0 +1,1 @@
+"""Darknet, Caffe and ONNX files become graphs, op for op."""

@@ -1,0 +1,209 @@
+"""One function per kind of cfg section. Each returns the tensor that its layer gives."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from detect.formats.darknet.cfg import Section
+from detect.formats.darknet.network import Head, Layer
+from detect.formats.darknet.weights import zeros
+from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Affine, Binary
+from detect.graph.movement import Concat, Constant, Slice
+from detect.graph.nms import Nms
+from detect.graph.preprocessing import IMAGE
+from detect.graph.spatial import Conv, GlobalPool, Pool, Reorg, Upsample
+from detect.graph.yolo import Region
+
+ACTIVATIONS = {
+    "linear": LINEAR,
+    "leaky": Activation("leaky", 0.1),
+    "relu": RELU,
+    "relu6": Activation("clip", low=0.0, high=6.0),
+    "logistic": Activation("sigmoid"),
+    "tanh": Activation("tanh"),
+    "swish": Activation("silu"),
+    "mish": Activation("mish"),
+}
+
+
+def _activation(section: Section, default: str = "linear") -> Activate | None:
+    activation = section.choice("activation", default, ACTIVATIONS)
+    return None if activation == LINEAR else Activate(activation)
+
+
+def _times(factor: float, channels: int) -> Affine | None:
+    return None if factor == 1 else Affine(np.broadcast_to(np.float32(factor), channels), zeros(channels))
+
+
+def convolutional(layer: Layer) -> str:
+    section, weights, source = layer.section, layer.network.weights, layer.previous()
+    filters, size, stride, groups = (section.integer(k, 1) for k in ("filters", "size", "stride", "groups"))
+    padding = section.integer("padding", 0, least=0)
+    if section.flag("pad"):
+        padding = size // 2
+    channels = layer.shape(source)[0]
+    if channels % groups:
+        section.refuse(f"{channels} input channels do not divide into {groups} groups.", "groups")
+    norm = weights.take_batch_norm(filters) if section.flag("batch_normalize") else None
+    bias = zeros(filters) if norm else weights.take_bias(filters)
+    kernels = weights.take(filters, channels // groups, size, size)
+    conv = Conv(kernels, bias, (stride, stride), (padding, padding, padding, padding), groups=groups)
+    return layer.finish([source], conv, norm, _activation(section, "logistic"))
+
+
+def maxpool(layer: Layer) -> str:
+    stride = layer.section.integer("stride", 1)
+    size = layer.section.integer("size", stride)
+    padding = layer.section.integer("padding", size - 1, least=0)
+    before, after = padding // 2, padding - padding // 2
+    if after >= size:
+        layer.section.refuse(f"padding {padding} puts whole windows outside the map.", "padding")
+    pool = Pool("max", (size, size), (stride, stride), (before, before, after, after))
+    return layer.finish([layer.previous()], pool)
+
+
+def avgpool(layer: Layer) -> str:
+    return layer.finish([layer.previous()], GlobalPool("average"))
+
+
+def route(layer: Layer) -> str:
+    section = layer.section
+    sources = [layer.source(index, "layers") for index in section.integers("layers")]
+    groups, group = section.integer("groups", 1), section.integer("group_id", 0, least=0)
+    if group >= groups:
+        section.refuse(f"there is no group {group} among {groups}.", "group_id")
+
+    def part(source: str) -> Slice | None:
+        width, rest = divmod(layer.shape(source)[0], groups)
+        if rest:
+            section.refuse(f"the channels of {source} do not divide into {groups} groups.", "groups")
+        return Slice(1, group * width, (group + 1) * width) if groups > 1 else None
+
+    if len(sources) == 1:
+        return layer.finish(sources, part(sources[0]))
+    parts = [layer.step(f"part{i}", cut, s) if (cut := part(s)) else s for i, s in enumerate(sources)]
+    return layer.finish(parts, Concat(1))
+
+
+def shortcut(layer: Layer) -> str:
+    """alpha·previous + beta·other where the two overlap; the rest of the previous layer passes through."""
+    section, previous = layer.section, layer.previous()
+    other = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
+    channels = layer.shape(previous)[0]
+    shared = min(channels, layer.shape(other)[0])
+    own = layer.step("shared", Slice(1, 0, shared), previous) if channels > shared else previous
+    if layer.shape(other)[0] > shared:
+        other = layer.step("cut", Slice(1, 0, shared), other)
+    if beta := _times(section.number("beta", 1), shared):
+        other = layer.step("beta", beta, other)
+    own, other = _on_one_grid(layer, own, other, section.number("alpha", 1))
+    if channels == shared:
+        return layer.finish([own, other], Binary("add"), _activation(section))
+    parts = [layer.step("add", Binary("add"), own, other), layer.step("rest", Slice(1, shared), previous)]
+    return layer.finish(parts, Concat(1), _activation(section))
+
+
+def _on_one_grid(layer: Layer, own: str, other: str, alpha: float) -> tuple[str, str]:
+    """A shortcut's two terms. Darknet steps through the larger map by the whole ratio of the sizes."""
+    (channels, height, width), (_, other_height, other_width) = layer.shape(own), layer.shape(other)
+    if (step := other_height // height) and step == other_width // width:
+        if (height, width) != (other_height, other_width):
+            other = layer.step("rows", Slice(2, 0, height * step, step), other)
+            other = layer.step("columns", Slice(3, 0, width * step, step), other)
+        return layer.step("alpha", times, own) if (times := _times(alpha, channels)) else own, other
+
+    step = height // other_height
+    if (height, width) != (other_height * step, other_width * step):
+        layer.section.refuse(f"cannot add a {other_height}×{other_width} map to a {height}×{width} one.")
+    other = layer.step("spread", Upsample((step, step)), other)
+    for axis, size in ((2, height), (3, width)):
+        shape = (1, 1, size, 1) if axis == 2 else (1, 1, 1, size)
+        stepped_on = Constant((np.arange(size) % step == 0).astype(np.float32).reshape(shape))
+        other = layer.step(f"masked{axis}", Binary("mul"), other, layer.step(f"mask{axis}", stepped_on))
+    if alpha != 1:
+        layer.section.refuse("'alpha' is not supported in a shortcut from a smaller map.", "alpha")
+    return own, other
+
+
+def scale_channels(layer: Layer) -> str:
+    section, factors = layer.section, layer.previous()
+    source = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
+    if layer.shape(factors) != (layer.shape(source)[0], 1, 1):
+        section.refuse(f"the layer before must give one value for each channel of {source}.")
+    return layer.finish([source, factors], Binary("mul"), _activation(section))
+
+
+def upsample(layer: Layer) -> str:
+    source, stride = layer.previous(), layer.section.integer("stride", 2)
+    scale = _times(layer.section.number("scale", 1), layer.shape(source)[0])
+    return layer.finish([source], scale, Upsample((stride, stride)))
+
+
+def reorg(layer: Layer) -> str:
+    op = Reorg(layer.section.integer("stride", 1), space_to_depth=layer.section.kind == "reorg3d")
+    return layer.finish([layer.previous()], op)
+
+
+def dropout(layer: Layer) -> str:
+    return layer.previous()
+
+
+def region(layer: Layer) -> str:
+    section = layer.section
+    op = Region(
+        _anchors(section),
+        "softmax" if section.flag("softmax") else "sigmoid",
+        min_objectness=section.choice("classfix", "0", {"-1": 0.5, "0": 0.0, "1": 0.0, "2": 0.0}),
+    )
+    return _head(layer, op)
+
+
+def yolo(layer: Layer) -> str:
+    section = layer.section
+    anchors = _anchors(section)
+    mask = section.integers("mask", list(range(len(anchors))))
+    if not all(0 <= index < len(anchors) for index in mask):
+        section.refuse(f"'mask' must pick among anchors 0 to {len(anchors) - 1}.", "mask")
+    activation: Literal["linear", "sigmoid"] = "linear" if section.flag("new_coords") else "sigmoid"
+    op = Region(tuple(anchors[index] for index in mask), activation, section.number("scale_x_y", 1))
+    return _head(layer, op, IMAGE)
+
+
+def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
+    count, sizes = section.integer("num", 1), section.numbers("anchors")
+    if len(sizes) < 2 * count:
+        section.refuse(f"num={count} needs {2 * count} anchor values, but there are {len(sizes)}.", "anchors")
+    return tuple((sizes[2 * i], sizes[2 * i + 1]) for i in range(count))
+
+
+def _head(layer: Layer, op: Region, *image: str) -> str:
+    section, source = layer.section, layer.previous()
+    classes, channels = section.integer("classes", 20), layer.shape(source)[0]
+    if channels != (needed := len(op.anchors) * (5 + classes)):
+        section.refuse(
+            f"{len(op.anchors)} anchors and {classes} classes need filters={needed} in the layer before, "
+            f"which has {channels}.",
+            "classes",
+        )
+    # Despite its name, greedynms is the distance test, with a fixed exponent.
+    betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
+    nms = Nms(0.45, box_format="cxcywh", diou_beta=section.choice("nms_kind", "default", betas))
+    layer.network.heads[layer.name] = Head(classes, nms)
+    return layer.finish([source, *image], op)
+
+
+LAYERS: dict[str, Callable[[Layer], str]] = {
+    "convolutional": convolutional,
+    "maxpool": maxpool,
+    "avgpool": avgpool,
+    "route": route,
+    "shortcut": shortcut,
+    "scale_channels": scale_channels,
+    "upsample": upsample,
+    "reorg": reorg,
+    "reorg3d": reorg,
+    "dropout": dropout,
+    "region": region,
+    "yolo": yolo,
+}

@@ -1,0 +1,60 @@
+"""What every reader produces, and what it is told."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from detect.graph.graph import Graph, Node
+from detect.graph.nms import Nms
+from detect.graph.op import Pair
+from detect.graph.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The user's word on a model. Each field that is set wins over configs and model files."""
+
+    network: Path | None = None
+    names: Path | None = None
+    size: Pair | None = None
+    """(height, width)."""
+    letterbox: bool | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    mean: tuple[float, float, float] | None = None
+    scale: tuple[float, float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph from the input `IMAGE`, at batch 1, to its one output, an `Nms` node."""
+
+    name: str
+    graph: Graph
+    preprocessing: Preprocessing
+    labels: tuple[str, ...]
+    box_unit: Literal["fraction", "pixel"] = "fraction"
+    """Whether boxes come out as fractions of the network's image, or in its pixels."""
+    batches: bool = True
+    """Whether the graph also runs with a larger batch."""
+    has_weights: bool = True
+    """False when only the network was read, and zeros stand in for the weights."""
+    files: tuple[Path, ...] = ()
+    """Every file that it was read from."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names that users know tensors by, such as Caffe's blob names."""
+
+    @property
+    def nms(self) -> Node:
+        """The node that chooses the detections. Its inputs are every candidate's boxes and scores."""
+        return next(node for node in reversed(self.graph.nodes) if isinstance(node.op, Nms))
+
+    def fingerprint(self) -> str:
+        """Changes whenever the content of one of its files does."""
+        checksum = 0
+        for file in self.files:
+            with file.open("rb") as stream:
+                while block := stream.read(1 << 20):
+                    checksum = zlib.crc32(block, checksum)
+        return f"{self.name}-{checksum:08x}"

@@ -1,5 +1,0 @@
-"""The reader of Darknet's cfg and weights files."""
-
-from detect.models.darknet.reader import read
-
-__all__ = ["read"]
