@@ -3,13 +3,13 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from threading import Event
 
 import cv2
 
+from detect.media.frames import End
 from detect.media.jpeg import QUALITY
 from detect.media.sources import find_sources
-from detect.pipeline.threads import Background, core_count
+from detect.pipeline.threads import core_count
 
 
 def copy_photos(source: Path, output: Path) -> None:
@@ -23,14 +23,16 @@ def copy_photos(source: Path, output: Path) -> None:
 
 
 def copy_video(source: Path, output: Path) -> None:
-    from detect.media.video import Clip
     from detect.outputs.recording import Recording
+    from detect.pipeline.reading import Reader, Reading
 
-    clip, recording = Clip(next(find_sources(source)), keep_sound=True), None
-    for frame in Background((clip.frame(picture) for picture in clip.pictures()), 16).until(Event()):
-        recording = recording or Recording(str(output / "out.mp4"), clip, *frame.pixels.shape[1::-1])
+    recording = None
+    for frame in Reader(find_sources(source), Reading(keep_sound=True)):
+        if isinstance(frame, End):
+            recording.finish(whole=True)
+            break
+        recording = recording or Recording(str(output / "out.mp4"), frame.clip, *frame.pixels.shape[1::-1])
         recording.add(frame)
-    recording.finish(whole=True)
 
 
 if __name__ == "__main__":

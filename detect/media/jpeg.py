@@ -9,6 +9,7 @@ from detect.errors import InputError
 QUALITY = 90
 MAX_SIDE = 65_500
 _END_MARKER = b"\xff\xd9"
+_APP2_MARKER = b"\xff\xe2"
 _PADDING = bytes(64)
 _PROFILE_CHUNK = 65_000
 
@@ -45,9 +46,9 @@ def encode(pixels: Pixels, profile: bytes | None = None) -> bytes:
     if not profile:
         return data
     chunks = [profile[start : start + _PROFILE_CHUNK] for start in range(0, len(profile), _PROFILE_CHUNK)]
-    segments = [
-        b"\xff\xe2" + (len(chunk) + 16).to_bytes(2) + b"ICC_PROFILE\0" + bytes([number, len(chunks)]) + chunk
-        for number, chunk in enumerate(chunks, 1)
-    ]
+    segments = []
+    for number, chunk in enumerate(chunks, 1):
+        payload = b"ICC_PROFILE\0" + bytes([number, len(chunks)]) + chunk
+        segments.append(_APP2_MARKER + (len(payload) + 2).to_bytes(2) + payload)
     after_header = 4 + int.from_bytes(data[4:6])
     return b"".join([data[:after_header], *segments, data[after_header:]])

@@ -6,7 +6,8 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.errors import InputError
-from detect.media.limits import MAX_MAP_BYTES
+
+MAX_MAP_BYTES = 4_000_000_000
 
 
 def read_maps(path: Path) -> Array | dict[str, Array]:

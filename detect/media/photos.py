@@ -11,8 +11,10 @@ from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 from detect.arrays import Pixels
 from detect.errors import InputError
 from detect.media import jpeg
-from detect.media.limits import MAX_PHOTO_BYTES, MAX_PIXELS, check_pixels
+from detect.media.sources import MAX_PIXELS, check_pixels
 
+MAX_PHOTO_BYTES = 2_000_000_000
+_FORMAT_NAMES = "JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF or HEIC"
 _PILLOW_READS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF")
 _PILLOW_WRITES: dict[str, dict[str, Any]] = {
     ".avif": {"format": "AVIF", "quality": 80, "speed": 9},
@@ -56,9 +58,7 @@ def read_photo(path: str | os.PathLike[str]) -> Photo:
     except InputError as error:
         cause = str(error)
     except UnidentifiedImageError:
-        cause = (
-            "not a readable JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF or HEIC" if data else "the file is empty"
-        )
+        cause = f"not a readable {_FORMAT_NAMES}" if data else "the file is empty"
     except Image.DecompressionBombError:
         cause = f"the photo is past the limit of {MAX_PIXELS // 10**6} megapixels"
     except Exception as error:  # the decoders raise a dozen kinds
@@ -92,9 +92,10 @@ def _decode(data: bytes) -> Photo:
         check_pixels(*image.size)
         return Photo(jpeg.decode(data, file.tell(), "progressive" in image.info), _rgb_profile(image))
     if _is_heic(data):
-        from pillow_heif import HeifImageFile
+        from pillow_heif import register_heif_opener
 
-        image = HeifImageFile(file)
+        register_heif_opener()
+        image = Image.open(file, formats=["HEIF"])
     else:
         image = Image.open(file, formats=_PILLOW_READS)
     check_pixels(*image.size)
@@ -109,11 +110,9 @@ def _is_heic(data: bytes) -> bool:
 
 def _as_bgr(image: Image.Image) -> Pixels:
     if image.mode[0] in "IF":  # Pillow would clip deep grey to white
-        grey = np.asarray(image)
         white = 1 if image.mode == "F" else 65535
-        image = Image.fromarray(
-            (np.nan_to_num(grey).clip(0, white) * np.float32(255 / white) + 0.5).astype("u1")
-        )
+        grey = np.nan_to_num(np.asarray(image)).clip(0, white) * np.float32(255 / white)
+        image = Image.fromarray(grey.round().astype(np.uint8))
     image.info.pop("transparency", None)
     packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "BGR")
     return np.frombuffer(bytearray(packed), np.uint8).reshape(image.height, image.width, 3)

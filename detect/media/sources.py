@@ -9,23 +9,21 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Literal
 
+from detect.errors import InputError
 from detect.media.urls import is_url, without_secrets
 
-PHOTO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "avif bmp gif heic heif hif jfif jpe jpeg jpg mpo pgm png ppm tif tiff webp".split()  # noqa: SIM905
+_PHOTOS = ".avif .bmp .gif .heic .heif .hif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff .webp"
+_VIDEOS = (
+    ".264 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts "
+    ".mxf .ogv .ts .vob .webm .wmv .y4m"
 )
-VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in (  # noqa: SIM905
-        "264 3gp asf avi dav flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ogv ts vob "
-        "webm wmv y4m"
-    ).split()
-)
+PHOTO_SUFFIXES = frozenset(_PHOTOS.split())
+VIDEO_SUFFIXES = frozenset(_VIDEOS.split())
 CAMERA = "camera:"
+MAX_PIXELS = 250_000_000
 _WILDCARD = re.compile(r"[*?[]")
 
-Spec = str | os.PathLike[str]
+type Spec = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +42,11 @@ class Source:
     error: str | None = None
 
 
+def check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{width}×{height} is past the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
 def find_sources(specs: Spec | Iterable[Spec]) -> Iterator[Source]:
     """Expands folders and wildcards, in name order. What cannot be found comes with its `error` set."""
     for given in [specs] if isinstance(specs, str | os.PathLike) else specs:
@@ -51,9 +54,8 @@ def find_sources(specs: Spec | Iterable[Spec]) -> Iterator[Source]:
         if is_url(spec) or spec.startswith(CAMERA):
             yield Source(without_secrets(spec), "stream", spec)
         elif os.path.isdir(spec):
-            yield from _or_error(
-                _walk(spec, os.path.abspath(spec)), spec, "no photos or videos in this folder"
-            )
+            inside = _walk(spec, os.path.abspath(spec))
+            yield from _or_error(inside, spec, "no photos or videos in this folder")
         elif _WILDCARD.search(spec) and not os.path.lexists(spec):
             yield from _or_error(_match(spec), spec, "no such file, and no photo or video matches it")
         else:

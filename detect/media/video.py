@@ -7,27 +7,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import av
 import cv2
 from av.video.reformatter import VideoReformatter
 
+from detect.arrays import Pixels
 from detect.errors import InputError
-from detect.media.frames import End, Frame
-from detect.media.limits import MAX_PIXELS, check_pixels
-from detect.media.sources import CAMERA, Source
+from detect.media.sources import CAMERA, MAX_PIXELS, Source, check_pixels
 
 NETWORK_TIMEOUT = 15.0
-_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+_ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _EXACT_DURATIONS = ("mov", "matroska")
 """Containers whose stated length is no estimate."""
 _UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 """Formats for which FFmpeg invents 25 frames a second; live, they are timed by their arrival."""
-_TRANSPORT_PACKETS = (188, 192, 204)
+_TS_PACKET_SIZES = (188, 192, 204)
+_MILLISECOND = Fraction(1, 1000)
 
 
-class Picture(NamedTuple):
+class DecodedFrame(NamedTuple):
     """A decoded frame that is not yet converted, since it may be dropped."""
 
     number: int
@@ -45,9 +45,8 @@ class Clip:
         except (av.FFmpegError, OSError, ValueError) as error:
             # The error's own text holds the address, password and all.
             what = "the video" if source.kind == "video" else "the stream"
-            raise InputError(
-                f"cannot open {what}: {getattr(error, 'strerror', 'unsupported here')}"
-            ) from None
+            cause = getattr(error, "strerror", "unsupported here")
+            raise InputError(f"cannot open {what}: {cause}") from None
         video: Any = self._container.streams.best("video")
         if video is None or video.codec_context is None:
             self.close()
@@ -61,36 +60,35 @@ class Clip:
         self.start = Fraction(max(self._container.start_time or 0, 0), av.time_base)
         self.end = Fraction(0)
         """When the latest frame stops showing."""
-        self.is_sideways = False
+        self.is_transposed = False
         self.error: str | None = None
         self._sound: deque[Any] = deque()
-        self._converter = VideoReformatter()
+        self._reformatter = VideoReformatter()
         video.codec_context.options["max_pixels"] = str(MAX_PIXELS)
-        if not self.is_live:
-            video.codec_context.thread_type = (
-                "AUTO"  # decodes several frames at once, which would delay a live one
-            )
+        if not self.is_live:  # frame threading would delay a live source
+            video.codec_context.thread_type = "AUTO"
 
-    def pictures(self) -> Iterator[Picture]:
+    def decode(self) -> Iterator[DecodedFrame]:
         """Every frame that can be decoded, at rising times. Damage is noted in `error`."""
         number, time = -1, Fraction(-1)
         is_untimed = self.is_live and self._container.format.name in _UNTIMED
         began = monotonic()
-        for number, image in enumerate(self._decode()):
+        for number, image in enumerate(self._demux_and_decode()):
             if image.is_corrupt:
                 self._note_damage()
-            stated = None if image.pts is None else image.pts * self.video.time_base - self.start
+            pts = -1 if image.pts is None else image.pts * self.video.time_base - self.start
             if is_untimed:
-                stated = max(Fraction(round(1000 * (monotonic() - began)), 1000), time + Fraction(1, 1000))
-            time = stated if stated is not None and stated > time and stated >= 0 else self.end
+                arrival = round((monotonic() - began) / _MILLISECOND) * _MILLISECOND
+                pts = max(arrival, time + _MILLISECOND)
+            time = Fraction(pts) if pts > time and pts >= 0 else self.end
             self.end = time + (image.duration * self.video.time_base or 1 / self.rate)
-            yield Picture(number, time, image)
+            yield DecodedFrame(number, time, image)
         if number < 0:
             self.error = self.error or "there is no picture in it that can be decoded"
         elif self.error:
             self.error += f"; {number + 1:,} frames could be read"
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
+    def _demux_and_decode(self) -> Iterator[av.VideoFrame]:
         decoder = self.video.codec_context
         reached = 0.0
         try:
@@ -121,7 +119,7 @@ class Clip:
             self._note_damage()
         if self._container.format.name == "mpegts" and self.source.kind == "video":
             size = self.source.stamp[0]
-            if all(size % packet_size for packet_size in _TRANSPORT_PACKETS):
+            if all(size % packet_size for packet_size in _TS_PACKET_SIZES):
                 self._note_damage()
         is_exact = self._container.format.name.startswith(_EXACT_DURATIONS)
         if is_exact and reached < self.duration - 0.1 - 2 / self.rate:
@@ -131,28 +129,18 @@ class Clip:
         if not self.is_live:  # joining a live stream between key frames is no fault
             self.error = "the video is cut short or damaged"
 
-    def frame(self, picture: Picture) -> Frame:
-        pixels: Any = self._converter.reformat(picture.image, format="bgr24").to_ndarray()
-        turns = round(picture.image.rotation / 90) % 4
-        self.is_sideways = turns % 2 == 1
+    def to_pixels(self, image: av.VideoFrame) -> Pixels:
+        """Upright BGR, in memory of its own: drawing must not spoil the decoder's reference frames."""
+        pixels: Any = self._reformatter.reformat(image, format="bgr24").to_ndarray()
+        turns = round(image.rotation / 90) % 4
+        self.is_transposed = turns % 2 == 1
         if turns:
-            pixels = cv2.rotate(pixels, _TURNS[turns])
-        elif (
-            picture.image.format.name == "bgr24"
-        ):  # still the decoder's own memory, which drawing would spoil
+            pixels = cv2.rotate(pixels, _ROTATIONS[turns])
+        elif image.format.name == "bgr24":
             pixels = pixels.copy()
-        return Frame(self.source, pixels, None, picture.number, picture.time, self, self._take_sound())
+        return cast(Pixels, pixels)
 
-    def ending(self, stopped: bool, is_idle: bool) -> End:
-        """Stopping is how a live source ends, but leaves a file unfinished."""
-        end = End(
-            self.source, None if stopped else self.error, stopped and not self.is_live, self._take_sound()
-        )
-        if is_idle:  # closing it under a thread that still reads would crash
-            end.release = self.close
-        return end
-
-    def _take_sound(self) -> list[Any]:
+    def take_sound(self) -> list[Any]:
         return [self._sound.popleft() for _ in range(len(self._sound))]
 
     def close(self) -> None:
@@ -170,9 +158,7 @@ def _open(source: Source) -> Any:
         if location.lower().startswith("rtsp"):
             options["rtsp_flags"] = "prefer_tcp"
     timeout = NETWORK_TIMEOUT if source.kind == "stream" else None
-    # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless told otherwise.
-    tags: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-    return av.open(location, "r", driver, container_options=options, timeout=timeout, **tags)
+    return av.open(location, "r", driver, container_options=options, timeout=timeout)
 
 
 def _camera(name: str) -> tuple[str, str]:

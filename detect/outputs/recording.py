@@ -15,10 +15,10 @@ from detect.media.frames import Frame
 from detect.media.video import Clip
 
 ENCODER_OPTIONS = {"preset": "superfast", "crf": "23", "bf": "0"}
-_BROWSER_SOUND = {"aac", "mp3"}
+_BROWSER_AUDIO = {"aac", "mp3"}
 _MATRICES = {1: Colorspace.ITU709, 5: Colorspace.ITU601, 6: Colorspace.ITU601}
 """By FFmpeg's number for the colour space."""
-_UNSPECIFIED = 2
+_BT709, _UNSPECIFIED = 1, 2
 
 
 class Recording:
@@ -27,9 +27,9 @@ class Recording:
         self.clip = clip
         self._size = width, height
         self._container: Any = av.open(path, "w", "mp4", container_options={"movflags": "+faststart"})
-        self._converter = VideoReformatter()
-        self._held: Any = None
-        self._last = -1
+        self._reformatter = VideoReformatter()
+        self._pending: Any = None
+        self._last_pts = -1
         source = clip.video.codec_context
         video = self._video = self._container.add_stream("libx264", clip.rate, dict(ENCODER_OPTIONS))
         encoder = video.codec_context
@@ -38,30 +38,30 @@ class Recording:
         encoder.thread_type = "FRAME"
         # The source's own clock keeps times exact, unless it is too coarse to part two frames or too fine for MP4.
         is_usable = not clip.is_live and Fraction(1, 1_000_000) <= clip.video.time_base <= 1 / clip.rate
-        self._tick: Fraction = clip.video.time_base if is_usable else Fraction(1, 90_000)
-        video.time_base = encoder.time_base = self._tick
+        self._time_base: Fraction = clip.video.time_base if is_usable else Fraction(1, 90_000)
+        video.time_base = encoder.time_base = self._time_base
         if aspect := clip.video.sample_aspect_ratio:
-            encoder.sample_aspect_ratio = 1 / aspect if clip.is_sideways else aspect
+            encoder.sample_aspect_ratio = 1 / aspect if clip.is_transposed else aspect
         # Going back through the source's own matrix keeps its colours in players that guess or ignore it.
-        space = 1 if source.colorspace not in _MATRICES and source.colorspace > 6 else source.colorspace
+        space = _BT709 if source.colorspace > max(_MATRICES) else source.colorspace
         self._matrix = _MATRICES.get(space, Colorspace.ITU601)
         encoder.colorspace = space if space in _MATRICES else _UNSPECIFIED
         encoder.color_range = ColorRange.MPEG
         encoder.color_primaries = source.color_primaries
         encoder.color_trc = source.color_trc
-        self._tracks = {track.index: _Sound(self._container, track, clip.start) for track in clip.audio}
+        self._tracks = {track.index: _AudioTrack(self._container, track, clip.start) for track in clip.audio}
 
     def add(self, frame: Frame) -> None:
         assert frame.time is not None
         pixels = np.ascontiguousarray(self._fit(frame.pixels))
-        image = self._converter.reformat(
+        image = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(pixels, "bgr24"),
             format="yuv420p",
             dst_colorspace=self._matrix,
             dst_color_range=ColorRange.MPEG,
         )
-        image.pts = self._last = max(round(frame.time / self._tick), self._last + 1)
-        image.time_base = self._tick
+        image.pts = self._last_pts = max(round(frame.time / self._time_base), self._last_pts + 1)
+        image.time_base = self._time_base
         self._mux(self._video.encode(image))
         self.add_sound(frame.sound)
 
@@ -77,20 +77,19 @@ class Recording:
         if not down and not across:
             return fitted
         margin = cv2.BORDER_REPLICATE if max(down, across) == 1 else cv2.BORDER_CONSTANT
-        return cv2.copyMakeBorder(
-            fitted, down // 2, down - down // 2, across // 2, across - across // 2, margin
-        )
+        top, left = down // 2, across // 2
+        return cv2.copyMakeBorder(fitted, top, down - top, left, across - left, margin)
 
     def _mux(self, packets: Iterable[Any]) -> None:
         """A packet is held until the next one tells how long it shows."""
         for packet in packets:
-            self._release(packet.pts)
-            self._held = packet
+            self._mux_pending(packet.pts)
+            self._pending = packet
 
-    def _release(self, until: int) -> None:
-        if self._held is not None:
-            self._held.duration = max(until - self._held.pts, 1)
-            self._container.mux(self._held)
+    def _mux_pending(self, until: int) -> None:
+        if self._pending is not None:
+            self._pending.duration = max(until - self._pending.pts, 1)
+            self._container.mux(self._pending)
 
     def add_sound(self, packets: Iterable[Any]) -> None:
         for packet in packets:
@@ -98,8 +97,8 @@ class Recording:
 
     def finish(self, whole: bool) -> None:
         self._mux(self._video.encode(None))
-        one_more = self._last + round(1 / self.clip.rate / self._tick)
-        self._release(round(self.clip.end / self._tick) if whole else one_more)
+        one_more = self._last_pts + round(1 / self.clip.rate / self._time_base)
+        self._mux_pending(round(self.clip.end / self._time_base) if whole else one_more)
         for track in self._tracks.values():
             track.flush()
         self._container.close()
@@ -109,24 +108,21 @@ class Recording:
             self._container.close()
 
 
-class _Sound:
+class _AudioTrack:
     """One track: copied if browsers play it, else turned into AAC."""
 
     def __init__(self, container: Any, source: Any, start: Fraction) -> None:
         self._container = container
         self._decoder = source.codec_context
         self._shift = round(start / source.time_base)
-        self._due: int | None = None
-        self._is_copy = (
-            source.codec_context.codec.canonical_name in _BROWSER_SOUND and self._decoder.rate >= 16_000
-        )
+        self._next_pts: int | None = None
+        self._is_copy = self._decoder.codec.canonical_name in _BROWSER_AUDIO and self._decoder.rate >= 16_000
         if self._is_copy:
             self._track = container.add_stream_from_template(source, opaque=True)
         else:
             rate = self._decoder.rate if self._decoder.rate in (44_100, 48_000) else 48_000
-            self._track = container.add_stream(
-                "aac", rate, layout="mono" if self._decoder.channels == 1 else "stereo"
-            )
+            layout = "mono" if self._decoder.channels == 1 else "stereo"
+            self._track = container.add_stream("aac", rate, layout=layout)
 
     def add(self, packet: Any) -> None:
         if self._is_copy:
@@ -145,9 +141,8 @@ class _Sound:
 
     def _place(self, stated: int | None, length: int) -> int:
         """The stated time, unless it is missing or runs backwards."""
-        due = self._due
-        start = (due or 0) if stated is None or (due is not None and stated < due) else stated
-        self._due = start + length
+        start = max((pts for pts in (stated, self._next_pts) if pts is not None), default=0)
+        self._next_pts = start + length
         return start
 
     def flush(self) -> None:

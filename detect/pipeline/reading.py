@@ -14,7 +14,7 @@ from detect.pipeline.threads import QUEUED_PER_THREAD, Background, queue_length,
 from detect.timing import Timing
 
 if TYPE_CHECKING:
-    from detect.media.video import Clip
+    from detect.media.video import Clip, DecodedFrame
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Reader:
         self._ahead: deque[Source | Future[Frame | End]] = deque()
         self._fill(1)
 
-    def __iter__(self) -> Generator[Frame | End, None, None]:
+    def __iter__(self) -> Generator[Frame | End]:
         most = QUEUED_PER_THREAD * self._reading.threads
         try:
             while self._ahead and not self._reading.stop.is_set():
@@ -86,26 +86,34 @@ class Reader:
         except InputError as error:
             yield End(source, str(error))
             return
-        if clip.is_live:  # only the newest picture is kept, and only the one taken is converted
-            wanted = (picture for picture in clip.pictures() if picture.number % reading.stride == 0)
-            newest = Background(wanted, 1, drop=True)
-            frames, close = map(clip.frame, newest.until(reading.stop)), newest.close
+        wanted = (decoded for decoded in clip.decode() if decoded.number % reading.stride == 0)
+        queue: Background[DecodedFrame] | Background[Frame]
+        if clip.is_live:  # only the newest frame is kept, and only the one taken is converted
+            queue = Background(wanted, 1, drop=True)
+            frames: Iterator[Frame] = (_convert(clip, decoded) for decoded in queue.until(reading.stop))
         else:
-            decoder = clip.video.codec_context
-            ahead = Background(self._frames(clip), queue_length(3 * decoder.width * decoder.height, 16))
-            frames, close = ahead.until(reading.stop), ahead.close  # type: ignore[assignment]
+            frame_bytes = 3 * clip.video.codec_context.width * clip.video.codec_context.height
+            queue = Background(self._converted(clip, wanted), queue_length(frame_bytes, 16))
+            frames = queue.until(reading.stop)
         try:
             yield from frames
         finally:
-            is_idle = close()
-        yield clip.ending(reading.stop.is_set(), is_idle)
+            is_idle = queue.close()
+        stopped = reading.stop.is_set()  # which is how a live source ends, but leaves a file unfinished
+        end = End(source, None if stopped else clip.error, stopped and not clip.is_live, clip.take_sound())
+        if is_idle:  # closing it under a thread that still reads would crash
+            end.release = clip.close
+        yield end
 
-    def _frames(self, clip: "Clip") -> Generator[Frame, None, None]:
-        wanted = (picture for picture in clip.pictures() if picture.number % self._reading.stride == 0)
+    def _converted(self, clip: "Clip", wanted: Iterator["DecodedFrame"]) -> Generator[Frame]:
         while True:
             with self._reading.timing.stage("read"):
-                picture = next(wanted, None)
-                if picture is None:
+                if (decoded := next(wanted, None)) is None:
                     return
-                frame = clip.frame(picture)
+                frame = _convert(clip, decoded)
             yield frame
+
+
+def _convert(clip: "Clip", decoded: "DecodedFrame") -> Frame:
+    pixels = clip.to_pixels(decoded.image)
+    return Frame(clip.source, pixels, None, decoded.number, decoded.time, clip, clip.take_sound())
