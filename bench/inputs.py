@@ -15,7 +15,7 @@ from detect.arrays import Pixels
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
 from detect.graph.preprocessing import Preprocessing
-from detect.model import Model, ModelOptions
+from detect.model import Model
 from detect.zoo.load import load_model
 from detect.zoo.seeded import with_seeded_weights
 
@@ -64,7 +64,7 @@ class Inputs:
     def model(self, name: str, size: Pair | None) -> Model:
         """With seeded weights if it has none, and plain overlap in NMS, which is all that peers have."""
         source = name if name in BUILT_IN else self.file(name)
-        model = load_model(source, ModelOptions(size=size), weights="if_present")
+        model = load_model(source, imgsz=size, weights="if_present")
         model = model if model.has_weights else with_seeded_weights(model)
         *nodes, last = model.graph.nodes
         assert isinstance(last.op, Nms)

@@ -17,7 +17,7 @@ from detect.feature_maps import Cut
 from detect.graph.graph import Graph
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, Placement
-from detect.model import Model, ModelOptions
+from detect.model import Model
 from detect.runtime.discovery import choose_device
 from detect.thresholds import class_ids, with_thresholds
 from detect.timing import Timing
@@ -72,16 +72,17 @@ class Detector:
             self._device = choose_device(device)
             self._open_device().build_ahead(half and self._device.kind != "cpu")
             if not isinstance(model, Model):
-                options = ModelOptions(
-                    network=None if network is None else Path(network),
-                    names=None if names is None else Path(names),
-                    size=_size(imgsz),
+                model = load_model(
+                    model,
+                    on_progress=on_progress,
+                    network=network,
+                    names=names,
+                    imgsz=imgsz,
                     letterbox=letterbox,
                     channels=channels,
-                    mean=_three("mean", mean),
-                    scale=_three("scale", scale),
+                    mean=mean,
+                    scale=scale,
                 )
-                model = load_model(model, options, on_progress=on_progress)
         self.model = model
         self.names = model.labels
         self.device_name = self._device.name
@@ -223,22 +224,3 @@ class Detector:
         rows = rows[: np.count_nonzero(rows[:, 5] >= 0)]
         xyxy = placement.to_photo(rows[:, :4], size, fractions=self.model.box_unit == "fraction")
         return Detections(xyxy, rows[:, 4].copy(), rows[:, 5].astype(np.int64), self.names)
-
-
-def _size(imgsz: int | Pair | None) -> Pair | None:
-    if imgsz is None:
-        return None
-    sides = np.ravel(imgsz)
-    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < 1:
-        raise InputError(f"The input size must be one positive whole number or two, not {imgsz}.")
-    return int(sides[0]), int(sides[-1])
-
-
-def _three(what: str, values: PerChannel | None) -> tuple[float, float, float] | None:
-    if values is None:
-        return None
-    numbers = np.ravel(values).astype(float)
-    if len(numbers) not in (1, 3) or not np.isfinite(numbers).all():
-        raise InputError(f"The {what} must be one number or three, not {values}.")
-    first, second, third = np.broadcast_to(numbers, 3).tolist()
-    return first, second, third

@@ -1,4 +1,4 @@
-"""What every reader produces, and what it is told."""
+"""What every reader produces."""
 
 import zlib
 from collections.abc import Mapping
@@ -8,22 +8,7 @@ from typing import Literal
 
 from detect.graph.graph import Graph, Node
 from detect.graph.nms import Nms
-from detect.graph.op import Pair
 from detect.graph.preprocessing import Preprocessing
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    """The user's word on a model. Each field that is set wins over configs and model files."""
-
-    network: Path | None = None
-    names: Path | None = None
-    size: Pair | None = None
-    """(height, width)."""
-    letterbox: bool | None = None
-    channels: Literal["rgb", "bgr"] | None = None
-    mean: tuple[float, float, float] | None = None
-    scale: tuple[float, float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +29,8 @@ class Model:
     """Every file that it was read from."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names that users know tensors by, such as Caffe's blob names."""
+    assumptions: tuple[str, ...] = ()
+    """What was assumed or corrected in reading it, a line each, for the user to see."""
 
     @property
     def nms(self) -> Node:

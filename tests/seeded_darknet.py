@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from detect.formats.config import Config
 from detect.formats.darknet import read
-from detect.formats.settings import Settings
 from detect.graph.spatial import Conv
 from detect.zoo.seeded import with_seeded_weights
 
 
 def write_seeded_weights(cfg, path, size=None, seed=0):
     """`size` is the (height, width) at which the heads should find a few dozen boxes. Returns the path."""
-    graph = with_seeded_weights(read(Path(cfg), None, Settings(size=size)), seed).graph
+    graph = with_seeded_weights(read(Path(cfg), None, Config(options={"imgsz": size})), seed).graph
     norms = {node.inputs[0]: node.op for node in graph.nodes if node.op.kind == "affine"}
     rng = np.random.default_rng(seed)
     with Path(path).open("wb") as file:

@@ -104,13 +104,12 @@ class DetectorFlags:
 
     def load(self, model: str, on_progress: Callable[[str, int, int], None]) -> "Model":
         """The model with whatever weights are at hand, which may be none."""
-        from detect.model import ModelOptions
+        from detect.options import ModelOptions
         from detect.zoo.load import load_model
 
         keywords = self.keywords()
-        keywords["size"] = keywords["imgsz"]
-        options = ModelOptions(**{field.name: keywords[field.name] for field in fields(ModelOptions)})
-        return load_model(model, options, weights="if_present", on_progress=on_progress)
+        options = {name: keywords[name] for name in ModelOptions.__annotations__}
+        return load_model(model, weights="if_present", on_progress=on_progress, **options)
 
     def detector(self, model: Any, **settings: Any) -> "Detector":
         keywords = self.keywords() | settings

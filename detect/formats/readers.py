@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 
 from detect.errors import ModelError
-from detect.formats.settings import Settings
+from detect.formats.config import Config
 from detect.model import Model
 
-Reader = Callable[[Path, Path | None, Settings], Model]
-"""Takes the network file, the weights file if there is one, and the settings."""
+Reader = Callable[[Path, Path | None, Config], Model]
+"""Takes the network file, the weights file if there is one, and the config."""
 
 WHAT_TO_GIVE = "Give a .weights, .caffemodel, .onnx or .toml file, or a name from `detect models`."
 

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from detect.errors import ModelError
-from detect.formats.sniffing import impostor
+from detect.formats.files import sniff_bad_download
 from detect.zoo import manifest
 from detect.zoo.manifest import Entry
 
@@ -122,7 +122,7 @@ def _explained(error: Exception) -> str:
 def _fault(entry: Entry, path: Path, problem: str | None) -> str | None:
     """Why what arrived is no good, given any problem with the transfer."""
     size = path.stat().st_size
-    if size and (what := impostor(path)):
+    if size and (what := sniff_bad_download(path)):
         return f"it sent {what.partition(',')[0]}"
     if problem is None and entry.size not in (None, size):
         return f"it sent {size} bytes, not {entry.size}"

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Unpack, cast
 
-from detect.errors import ModelError
+import numpy as np
+from msgspec import structs
+
+from detect.errors import InputError, ModelError
+from detect.formats.config import Config, read_config
+from detect.formats.files import check_model_file, read_names
 from detect.formats.readers import DARKNET, ONNX, WHAT_TO_GIVE, format_of, has_suffix
-from detect.formats.settings import Settings
-from detect.formats.sniffing import refuse_impostor
-from detect.formats.text import read_names
 from detect.graph.preprocessing import IMAGE_INFO
-from detect.model import Model, ModelOptions
+from detect.model import Model
+from detect.options import ModelOptions
 from detect.zoo import companions, manifest, store
-from detect.zoo.config import Config, read_config
 from detect.zoo.download import Progress
 from detect.zoo.named import named_configs, unknown_name
 
@@ -25,37 +27,66 @@ class _Source:
     path: Path
     network: Path
     weights: Path | None
-    settings: Settings = field(default_factory=Settings)
+    config: Config = field(default_factory=Config)
 
 
 def load_model(
     model: str | PathLike[str],
-    options: ModelOptions = ModelOptions(),  # noqa: B008 (it is frozen)
     *,
     weights: Literal["required", "if_present"] = "required",
     on_progress: Progress | None = None,
+    **options: Unpack[ModelOptions],
 ) -> Model:
     """Read a named model, a config, or a weights or network file. A string is a name before it is a path.
 
     `weights="if_present"` is for timing a model or decoding feature maps: it downloads no weights, lets
     zeros stand in for absent ones, and does not insist on knowing how pixels are prepared.
     """
-    required = weights == "required"
+    required, options = weights == "required", _checked(options)
+    network = Path(given) if (given := options.get("network")) else None
     try:
         if isinstance(model, str) and (path := named_configs().get(model)):
-            source = _named(read_config(path), options.network, required, on_progress)
+            source = _named(path, network, required, on_progress)
         else:
-            source = _at_path(Path(model).expanduser(), options.network, required)
+            source = _at_path(Path(model).expanduser(), network, required)
         return _read(source, options, required)
     except OSError as error:
         raise ModelError(f"Cannot load {error.filename or model}: {error.strerror or error}.") from None
 
 
-def _named(config: Config, network: Path | None, required: bool, on_progress: Progress | None) -> _Source:
+def _checked(options: ModelOptions) -> ModelOptions:
+    """Those that are not None, with the size as a pair and the mean and scale as triples."""
+    if unknown := options.keys() - ModelOptions.__annotations__:
+        raise TypeError(f"Unexpected keyword argument {min(unknown)!r}.")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if given.get("channels") not in (None, "rgb", "bgr"):
+        raise ModelError(f"The channels must be 'rgb' or 'bgr', not {given['channels']!r}.")
+    if "imgsz" in given:
+        sides = np.ravel(given["imgsz"])
+        if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < 1:
+            raise InputError(
+                f"The input size must be one positive whole number or two, not {given['imgsz']}."
+            )
+        given["imgsz"] = int(sides[0]), int(sides[-1])
+    for name in ("mean", "scale"):
+        if name in given:
+            numbers = np.ravel(given[name])
+            if (
+                numbers.dtype.kind not in "iuf"
+                or len(numbers) not in (1, 3)
+                or not np.isfinite(numbers).all()
+            ):
+                raise InputError(f"The {name} must be one number or three, not {given[name]}.")
+            given[name] = tuple(np.broadcast_to(numbers, 3).astype(float).tolist())
+    return cast(ModelOptions, given)
+
+
+def _named(path: Path, network: Path | None, required: bool, on_progress: Progress | None) -> _Source:
+    config = read_config(path)
     network = network or store.fetch(config.files[0], on_progress)
     wanted = config.weights and (required or store.location(config.weights).exists())
     weights = store.fetch(config.files[-1], on_progress) if wanted else None
-    return _Source(config.path, network, weights, config.settings)
+    return _Source(path, network, weights, config)
 
 
 def _at_path(path: Path, network: Path | None, required: bool) -> _Source:
@@ -63,27 +94,27 @@ def _at_path(path: Path, network: Path | None, required: bool) -> _Source:
         raise ModelError(f"{path} is a folder. {WHAT_TO_GIVE}")
     if not path.exists() and path.name == str(path) and not path.suffix[1:].isalpha():
         raise unknown_name(path.name, "There is no file or model called")
-    refuse_impostor(path)
+    check_model_file(path)
     if has_suffix(path, (".toml",)):
-        return _configured(read_config(path), network, required)
+        return _configured(path, network, required)
     if has_suffix(path, format_of(path, network).network_suffixes) and not network:
         return _completed(path, path, None, required)
     return _completed(path, network, path, required)
 
 
-def _configured(config: Config, network: Path | None, required: bool) -> _Source:
-    folder = config.path.parent
+def _configured(path: Path, network: Path | None, required: bool) -> _Source:
+    config, folder = read_config(path), path.parent
     network = network or (folder / config.network if config.network else None)
     weights = folder / config.weights if config.weights else None
     if network and weights and not (required or weights.exists()):
-        return _Source(config.path, network, None, config.settings)
-    return replace(_completed(config.path, network, weights, required), settings=config.settings)
+        return _Source(path, network, None, config)
+    return replace(_completed(path, network, weights, required), config=config)
 
 
 def _completed(path: Path, network: Path | None, weights: Path | None, required: bool) -> _Source:
     """Look for whichever of the two files is not given."""
     for file in filter(None, (network, weights)):
-        refuse_impostor(file)
+        check_model_file(file)
     format = format_of(weights, network)
     if network and weights and format_of(network, weights) is not format:
         raise ModelError(f"{network} and {weights} are of different formats, so they cannot be one model.")
@@ -98,51 +129,33 @@ def _completed(path: Path, network: Path | None, weights: Path | None, required:
 def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
     network, weights = source.network, source.weights
     for file in filter(None, (network, weights)):
-        refuse_impostor(file)
+        check_model_file(file)
     format = format_of(weights, network)
-    settings = _with_options(source.settings, options, required)
+    config = structs.replace(source.config, options=options, pixels_matter=required)
     if weights and format is not DARKNET:
-        settings = _with_published_input(settings, weights)
-    if settings.head and format is not ONNX:
+        config = _with_published_input(config, weights)
+    if config.head and format is not ONNX:
         raise ModelError(f"{source.path} has a [head] table, which only ONNX models take.")
-    names, guessed = options.names, False
-    if names is None and settings.names is None:
+    names, guessed = Path(given) if (given := options.get("names")) else None, False
+    if names is None and config.names is None:
         names, guessed = companions.names_for(weights or network, network, required=required)
     if names:
-        settings = replace(
-            settings, names=read_names(names), names_origin=str(names), names_are_guessed=guessed
+        config = structs.replace(
+            config, names=read_names(names), names_origin=str(names), names_are_guessed=guessed
         )
 
-    model = format.reader()(network, weights, settings)
+    model = format.reader()(network, weights, config)
     if model.preprocessing.fit == "zoom" and IMAGE_INFO not in model.graph.inputs:
         raise ModelError(f'{source.path} asks for fit = "zoom", which only Faster R-CNN networks take.')
     files = dict.fromkeys(filter(None, (source.path, network, weights, names, *model.files)))
     return replace(model, name=source.path.stem, files=tuple(files), has_weights=weights is not None)
 
 
-def _with_options(settings: Settings, options: ModelOptions, required: bool) -> Settings:
-    if options.channels not in (None, "rgb", "bgr"):
-        raise ModelError(f"The channels must be 'rgb' or 'bgr', not {options.channels!r}.")
-    return replace(
-        settings,
-        size=options.size or settings.size,
-        letterbox=options.letterbox,
-        channels=options.channels or settings.channels,
-        mean=options.mean or settings.mean,
-        scale=options.scale or settings.scale,
-        pixels_matter=required,
-    )
-
-
-def _with_published_input(settings: Settings, weights: Path) -> Settings:
+def _with_published_input(config: Config, weights: Path) -> Config:
     """Fill in what the weights do not record, if they are a published model's."""
     if not (path := manifest.recognised_config(weights)):
-        return settings
-    known = read_config(path).settings
-    return replace(
-        settings,
-        channels=settings.channels or known.channels,
-        mean=settings.mean or known.mean,
-        scale=settings.scale or known.scale,
-        head=settings.head or known.head,
-    )
+        return config
+    known = read_config(path)
+    unsaid = [key for key in ("channels", "mean", "scale") if getattr(config.input, key) is None]
+    table = structs.replace(config.input, **{key: getattr(known.input, key) for key in unsaid})
+    return structs.replace(config, input=table, head=config.head or known.head)

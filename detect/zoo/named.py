@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detect.errors import ModelError
+from detect.formats.config import read_config
 from detect.zoo import manifest, store
-from detect.zoo.config import read_config
 from detect.zoo.download import Progress
 
 
@@ -42,7 +42,7 @@ def _describe(name: str, path: Path) -> NamedModel:
         name,
         config.family,
         config.description,
-        len(config.settings.names or ()),
+        len(config.names or ()),
         size,
         entry.licence if entry else config.licence,
         all(path.exists() for path in paths),

@@ -6,7 +6,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from detect.errors import ModelError
-from detect.formats.sniffing import refuse_impostor
+from detect.formats.files import check_model_file
 from detect.zoo import manifest
 from detect.zoo.download import Progress, obtain
 
@@ -29,7 +29,7 @@ def fetch(name: str, on_progress: Progress | None = None) -> Path:
     if entry := manifest.entries().get(name):
         if not path.exists():
             obtain(entry, path.parent, on_progress or (lambda *_: None))
-        refuse_impostor(path)
+        check_model_file(path)
         if not entry.matches(path):
             raise ModelError(
                 f"{path} is not the published {name}: its size or checksum differs. Move it away to have "

@@ -2,7 +2,6 @@ import pytest
 
 from detect.errors import ModelError
 from detect.graph.preprocessing import Preprocessing
-from detect.model import ModelOptions
 from detect.zoo.load import load_model
 from tests.small_darknet import CFG, result, write_model
 
@@ -43,11 +42,10 @@ def test_a_config_wins_over_the_models_files(config):
 
 def test_options_win_over_a_config(config):
     (names := config.with_name("list.txt")).write_text("a\nb")
-    options = ModelOptions(None, names, (32, 32), False, "rgb", (0, 0, 0), (2, 2, 2))
-    model = load_model(config, options)
+    model = load_model(config, names=names, imgsz=32, letterbox=False, channels="rgb", mean=0, scale=2)
     assert model.labels == ("a", "b")
     assert model.preprocessing == Preprocessing((32, 32), "rgb", (0, 0, 0), (2, 2, 2), "stretch", 114)
-    assert load_model(config, ModelOptions(letterbox=True)).preprocessing.fit == "letterbox_rounded"
+    assert load_model(config, letterbox=True).preprocessing.fit == "letterbox_rounded"
 
 
 def test_the_least_config_gives_the_same_boxes_as_the_path(config):

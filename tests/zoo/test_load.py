@@ -3,8 +3,7 @@ import shutil
 import pytest
 
 from detect.errors import ModelError
-from detect.formats.settings import Settings
-from detect.model import ModelOptions
+from detect.formats.config import Config
 from detect.zoo.load import load_model
 from tests.small_darknet import CFG, result, write_model
 
@@ -44,9 +43,9 @@ def test_a_choice_of_companions_is_left_to_the_user(tmp_path, weights):
     with pytest.raises(ModelError, match=r"other\.cfg and small\.cfg.*--network"):
         load_model(weights)
     with pytest.raises(ModelError, match=r"a\.names and b\.names.*--names"):
-        load_model(weights, ModelOptions(network=tmp_path / "small.cfg"))
-    chosen = ModelOptions(network=tmp_path / "small.cfg", names=tmp_path / "b.names")
-    assert load_model(weights, chosen).labels == ("b", "z")
+        load_model(weights, network=tmp_path / "small.cfg")
+    chosen = {"network": tmp_path / "small.cfg", "names": tmp_path / "b.names"}
+    assert load_model(weights, **chosen).labels == ("b", "z")
 
 
 def test_a_network_alone_serves_only_when_weights_are_optional(tmp_path, weights):
@@ -90,7 +89,7 @@ def test_what_is_not_there_is_named(tmp_path, weights):
             load_model(model)
     (tmp_path / "deploy.prototxt").write_text("name: 'x'")
     with pytest.raises(ModelError, match="different formats"):
-        load_model(weights, ModelOptions(network=tmp_path / "deploy.prototxt"))
+        load_model(weights, network=tmp_path / "deploy.prototxt")
 
 
 @pytest.mark.parametrize(
@@ -120,17 +119,17 @@ def test_names_files_that_do_not_fit(weights, content, message):
 
 @pytest.mark.parametrize("names", [("cat", "dog"), ("background", "cat", "dog"), ("fond", "cat", "dog")])
 def test_a_background_line_is_optional(names):
-    assert Settings(names=names).labels(2, background=0) == ("cat", "dog")
+    assert Config(names=names).labels(2, background=0) == ("cat", "dog")
 
 
 def test_a_background_line_does_not_stand_in_for_a_class():
     with pytest.raises(ModelError, match="names 1 class, but the model has 2"):
-        Settings(names=("__background__", "cat")).labels(2, background=0)
+        Config(names=("__background__", "cat")).labels(2, background=0)
 
 
 def test_a_models_own_names_beat_a_file_that_is_merely_nearby():
-    assert Settings(names=("a",), names_are_guessed=True).labels(1, stated=["own"]) == ("own",)
-    assert Settings(names=("a",)).labels(1, stated=["own"]) == ("a",)
+    assert Config(names=("a",), names_are_guessed=True).labels(1, stated=["own"]) == ("own",)
+    assert Config(names=("a",)).labels(1, stated=["own"]) == ("a",)
 
 
 def test_published_caffe_weights_are_recognised_under_any_name(tmp_path, real_models):
@@ -139,7 +138,7 @@ def test_published_caffe_weights_are_recognised_under_any_name(tmp_path, real_mo
     weights = tmp_path / "mine.caffemodel"
     weights.write_bytes(data := source.read_bytes())
     assert load_model(weights).preprocessing.mean == (104, 177, 123)
-    assert load_model(weights, ModelOptions(mean=(1, 2, 3))).preprocessing.mean == (1, 2, 3)
+    assert load_model(weights, mean=(1, 2, 3)).preprocessing.mean == (1, 2, 3)
     middle = len(data) // 2
     weights.write_bytes(data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :])
     with pytest.raises(ModelError, match="--mean and --scale"):

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from detect.formats.config import read_config
 from detect.zoo import manifest, store
-from detect.zoo.config import read_config
 from detect.zoo.load import load_model
 from detect.zoo.named import list_models, named_configs
 
@@ -51,6 +51,6 @@ def test_a_name_gives_the_same_model_as_its_path(real_files, name):
     named = load_model(name, weights="if_present")
     by_path = load_model(real_files[at_hand[-1]], weights="if_present")
     assert named.graph.shapes == by_path.graph.shapes
-    assert named.labels == DOWNLOADED[name].settings.names
+    assert named.labels == DOWNLOADED[name].names
     if named.has_weights:
         assert (named.preprocessing, named.labels) == (by_path.preprocessing, by_path.labels)

@@ -2,7 +2,6 @@ import cv2
 import numpy as np
 import pytest
 
-from detect.model import ModelOptions
 from detect.zoo.load import load_model
 from detect.zoo.seeded import with_seeded_weights
 from tests.agreement import assert_close
@@ -28,7 +27,7 @@ def test_a_seed_decides_the_weights_and_the_file_holds_the_same(tmp_path):
     ],
 )
 def test_maps_stay_near_unit_size_and_few_boxes_pass(shared_data, network, size):
-    model = load_model(shared_data / network, ModelOptions(size=(size, size)), weights="if_present")
+    model = load_model(shared_data / network, imgsz=(size, size), weights="if_present")
     model = with_seeded_weights(model)
     nms = model.graph.nodes.pop()
     values = tensors(model, cv2.imread(str(shared_data / "photos/dog.jpg")))

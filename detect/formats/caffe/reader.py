@@ -20,8 +20,8 @@ from detect.formats.caffe.network import (
 from detect.formats.caffe.prototxt import Block, parse
 from detect.formats.caffe.step import Step, unused_name
 from detect.formats.caffe.weights import Weights, open_weights
-from detect.formats.settings import Settings
-from detect.formats.text import read_text
+from detect.formats.config import Config
+from detect.formats.files import read_text
 from detect.graph.graph import Graph
 from detect.graph.movement import Reshape
 from detect.graph.nms import add_outputs
@@ -40,12 +40,12 @@ _WITHOUT_EFFECT = re.compile(
 )
 
 
-def read(network: Path, weights: Path | None, settings: Settings) -> Model:
+def read(network: Path, weights: Path | None, config: Config) -> Model:
     text = read_text(network)
     # Damaged weights may overflow, which the checks on their results report.
     with open_weights(weights) if weights else nullcontext() as stored, np.errstate(all="ignore"):
         try:
-            return _model(network.stem, read_layers(parse(text)), stored, settings)
+            return _model(network.stem, read_layers(parse(text)), stored, config)
         except ModelError as error:
             problem = str(error)
             if problem.startswith("line "):
@@ -55,13 +55,13 @@ def read(network: Path, weights: Path | None, settings: Settings) -> Model:
             raise
 
 
-def _model(name: str, every_layer: list[Layer], stored: Weights | None, settings: Settings) -> Model:
+def _model(name: str, every_layer: list[Layer], stored: Weights | None, config: Config) -> Model:
     every_layer = every_layer + _implied_rcnn_output(every_layer)
-    head = _chosen_head(every_layer, settings.output)
+    head = _chosen_head(every_layer, config.output)
     needed = needed_for(head, every_layer)
     image, info = _inputs(needed)
     with blaming(image.name, image.maker.block.line):
-        preprocessing = _preprocessing(image, settings, "zoom" if info else "stretch")
+        preprocessing = _preprocessing(image, config, "zoom" if info else "stretch")
     graph = Graph({IMAGE: (1, 1 if preprocessing.channels == "gray" else 3, *preprocessing.size)})
     tensors = {image: IMAGE}
     if info:
@@ -75,7 +75,7 @@ def _model(name: str, every_layer: list[Layer], stored: Weights | None, settings
         name,
         graph,
         preprocessing,
-        settings.labels(classes, background=heads.background_of(head)),
+        config.labels(classes, background=heads.background_of(head)),
         box_unit="pixel" if head.kind == "rcnnoutput" else "fraction",
         batches=_runs_in_batches(graph),
         aliases={blob.name: tensor for blob, tensor in tensors.items()},
@@ -160,7 +160,7 @@ def _inputs(needed: list[Layer]) -> tuple[Blob, Blob | None]:
     return images[0], info
 
 
-def _preprocessing(image: Blob, settings: Settings, fit: Fit) -> Preprocessing:
+def _preprocessing(image: Blob, config: Config, fit: Fit) -> Preprocessing:
     block = image.maker.block
     shapes = block.block("input_param").blocks("shape")
     shape = shapes[min(image.maker.tops.index(image.name), len(shapes) - 1)].integers("dim") if shapes else []
@@ -177,9 +177,9 @@ def _preprocessing(image: Blob, settings: Settings, fit: Fit) -> Preprocessing:
             mean = values[0], values[len(values) // 2], values[-1]
         if "scale" in transform:
             scale = (transform.number("scale"),) * 3
-    if (settings.fit or fit) == "zoom":
+    if (config.input.fit or fit) == "zoom":
         size = RCNN_SIZE
-    return settings.preprocessing(size, "gray" if shape[1:2] == [1] else "bgr", mean, scale, fit)
+    return config.preprocessing(size, "gray" if shape[1:2] == [1] else "bgr", mean, scale, fit)
 
 
 def _runs_in_batches(graph: Graph) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from detect.errors import ModelError
-from detect.formats.text import read_text
+from detect.formats.files import read_text
 
 MAX_SECTIONS = 4096
 MAX_LIST = 256

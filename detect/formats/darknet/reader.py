@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from detect.errors import ModelError
+from detect.formats.config import Channels, Config
 from detect.formats.darknet.cfg import Section, read_sections
 from detect.formats.darknet.keys import NEUTRAL, TRAINING_ONLY
 from detect.formats.darknet.layers import LAYERS
 from detect.formats.darknet.network import Head, Layer, Network
 from detect.formats.darknet.weights import Deviation, Weights, training_deviation
-from detect.formats.settings import Channels, Settings
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat
 from detect.graph.nms import add_outputs
@@ -20,11 +20,11 @@ _CHANNELS: dict[str, Channels] = {"1": "gray", "3": "rgb"}
 
 
 def read(
-    network: Path, weights: Path | None, settings: Settings, *, deviation: Deviation = training_deviation
+    network: Path, weights: Path | None, config: Config, *, deviation: Deviation = training_deviation
 ) -> Model:
     """`deviation` is for comparing with implementations that have another batch norm epsilon."""
     net, *sections = read_sections(network)
-    preprocessing = _preprocessing(net, settings)
+    preprocessing = _preprocessing(net, config)
     image = (1, 1 if preprocessing.channels == "gray" else 3, *preprocessing.size)
     built = Network(Graph({IMAGE: image}), Weights(weights, deviation))
     aliases = {}
@@ -37,16 +37,16 @@ def read(
         built.outputs.append(output)
         if output != name:
             aliases[name] = output
-    classes = _join_heads(built.graph, _chosen_heads(built.heads, settings.output, network))
+    classes = _join_heads(built.graph, _chosen_heads(built.heads, config.output, network))
     built.weights.check(network)
-    return Model(network.stem, built.graph, preprocessing, settings.labels(classes), aliases=aliases)
+    return Model(network.stem, built.graph, preprocessing, config.labels(classes), aliases=aliases)
 
 
-def _preprocessing(net: Section, settings: Settings) -> Preprocessing:
-    size = settings.size or (net.integer("height"), net.integer("width"))
+def _preprocessing(net: Section, config: Config) -> Preprocessing:
+    size = config.size or (net.integer("height"), net.integer("width"))
     channels = net.choice("channels", "3", _CHANNELS)
     fit: Fit = "letterbox" if net.flag("letter_box") else "stretch"
-    return settings.preprocessing(size, channels, scale=(1 / 255, 1 / 255, 1 / 255), fit=fit)
+    return config.preprocessing(size, channels, scale=(1 / 255, 1 / 255, 1 / 255), fit=fit)
 
 
 def _chosen_heads(heads: dict[str, Head], output: str | None, network: Path) -> dict[str, Head]:

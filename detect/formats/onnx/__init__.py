@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from detect.errors import ModelError
+from detect.formats.config import Config
 from detect.formats.onnx.backbone import Backbone
 from detect.formats.onnx.heads import read_with_head
 from detect.formats.onnx.network import read_network
@@ -15,13 +16,12 @@ from detect.formats.onnx.ultralytics import (
     read_ultralytics,
     refuse_other_tasks,
 )
-from detect.formats.settings import Settings
 from detect.graph.op import Pair, require, show
 from detect.graph.preprocessing import Preprocessing
 from detect.model import Model
 
 
-def read(network: Path, weights: Path | None, settings: Settings) -> Model:
+def read(network: Path, weights: Path | None, settings: Config) -> Model:
     """An ONNX file holds its own weights, or names the files that do."""
     content = read_network(network)
     refuse_other_tasks(content)

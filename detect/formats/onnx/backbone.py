@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from detect.errors import ModelError
+from detect.formats.config import Channels
 from detect.formats.onnx.attention import fuse_attention
 from detect.formats.onnx.freedom import takes_any_batch
 from detect.formats.onnx.network import Network
 from detect.formats.onnx.tensors import Tensor, as_graph, as_tensor, transposed, upstream
 from detect.formats.onnx.translate import translate
-from detect.formats.settings import Channels
 from detect.graph.graph import MAX_ELEMENTS, Graph
 from detect.graph.nms import add_outputs
 from detect.graph.op import Pair, require, show

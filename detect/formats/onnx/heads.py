@@ -1,13 +1,14 @@
 """The heads that a config's [head] table can put on an ONNX network."""
 
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from detect.errors import ModelError
+from detect.formats.config import Config
 from detect.formats.onnx.backbone import Backbone, free_name
 from detect.formats.onnx.ultralytics import read_ultralytics
-from detect.formats.settings import Settings
 from detect.graph.elementwise import Softmax
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat, Reshape, Slice, Transpose
@@ -17,9 +18,48 @@ from detect.graph.preprocessing import IMAGE
 from detect.graph.ssd import PriorBox, add_ssd_head, prior_sides
 from detect.graph.yolo import Region, add_region_head
 from detect.model import Model
-from detect.zoo.config import Table, is_number
 
 DEFAULT_IOU = 0.45
+
+
+class Table:
+    """Hands out a table's values checked, and remembers which keys were asked for."""
+
+    def __init__(self, values: Mapping[str, Any], where: str) -> None:
+        self._values, self._where = values, where
+        self._known: list[str] = []
+
+    def get(self, key: str, fits: Callable[[Any], bool], expected: str) -> Any:
+        self._known.append(key)
+        value = self._values.get(key)
+        if value is not None and not fits(value):
+            raise ModelError(f"{self._where}: '{key}' must be {expected}, not {reprlib.repr(value)}.")
+        return value
+
+    def text(self, key: str) -> Any:
+        return self.get(key, _is_text, "text in quotes")
+
+    def table(self, key: str) -> Any:
+        return self.get(key, lambda value: isinstance(value, dict), f"a table, written [{key}]") or {}
+
+    def choice(self, key: str, choices: tuple[str, ...]) -> Any:
+        return self.get(key, lambda value: value in choices, f"one of {', '.join(choices)}")
+
+    def count(self, key: str) -> Any:
+        return self.get(key, lambda value: type(value) is int and value > 0, "a whole number above 0")
+
+    def refuse_others(self) -> None:
+        for key in self._values:
+            if key not in self._known:
+                raise ModelError(f"{self._where}: unknown key '{key}'. Keys are {', '.join(self._known)}.")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value != "" and "\0" not in value
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= 1e6
 
 
 class _Keys(Table):
@@ -78,14 +118,14 @@ def _is_background(value: Any) -> bool:
     return value is False or (type(value) is int and value >= 0)
 
 
-def read_with_head(backbone: Backbone, settings: Settings) -> Model:
+def read_with_head(backbone: Backbone, settings: Config) -> Model:
     head = _Keys(settings.head, "The config's [head]")
     kind = head.choice("kind", tuple(HEADS))
     require(kind, f"The config's [head] needs a 'kind': one of {', '.join(HEADS)}.")
     return HEADS[kind](backbone, settings, head)
 
 
-def _graph(backbone: Backbone, settings: Settings, names: list[str], *tables: _Keys) -> tuple[Graph, str]:
+def _graph(backbone: Backbone, settings: Config, names: list[str], *tables: _Keys) -> tuple[Graph, str]:
     """The network up to the named tensors, which are its outputs, and a name for the head."""
     for table in tables:
         table.refuse_others()
@@ -101,12 +141,12 @@ def _graph(backbone: Backbone, settings: Settings, names: list[str], *tables: _K
     return graph, free_name(graph)
 
 
-def _ultralytics(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
+def _ultralytics(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     head.refuse_others()
     return read_ultralytics(backbone, settings)
 
 
-def _boxes(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
+def _boxes(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     names = [head.needed_text("boxes"), head.needed_text("scores")]
     nms = replace(head.nms(), box_format=head.choice("box_format", ("xyxy", "cxcywh")) or "xyxy")
     in_pixels = head.choice("box_unit", ("fraction", "pixel")) == "pixel"
@@ -129,7 +169,7 @@ def _boxes(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
     return backbone.model(graph, _labels(graph, settings, background), "pixel" if in_pixels else "fraction")
 
 
-def _region(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
+def _region(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     output = head.text("output") or settings.output or backbone.network.outputs[0]
     region = Region(head.anchors(), "softmax" if head.flag("softmax", True) else "sigmoid")
     nms = head.nms()
@@ -138,7 +178,7 @@ def _region(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
     return backbone.model(graph, _labels(graph, settings), "fraction")
 
 
-def _yolo(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
+def _yolo(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     maps, nms = head.maps(), head.nms()
     regions = [Region(keys.anchors(), "sigmoid", keys.number("scale_xy", 1.0)) for keys in maps]
     graph, name = _graph(backbone, settings, [keys.needed_text("output") for keys in maps], head, *maps)
@@ -150,7 +190,7 @@ def _yolo(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
     return backbone.model(graph, _labels(graph, settings), "fraction")
 
 
-def _ssd(backbone: Backbone, settings: Settings, head: _Keys) -> Model:
+def _ssd(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     maps, nms, background = head.maps(), head.nms(), head.background(0)
     softmax = head.flag("softmax", True)
     layers = [_prior_box(keys) for keys in maps]
@@ -198,12 +238,12 @@ def _prior_box(keys: _Keys) -> PriorBox:
     return PriorBox(sides, variances, keys.flag("clip", False), steps, keys.number("offset", 0.5))
 
 
-def _labels(graph: Graph, settings: Settings, background: int | None = None) -> tuple[str, ...]:
+def _labels(graph: Graph, settings: Config, background: int | None = None) -> tuple[str, ...]:
     scores = graph.nodes[-1].inputs[1]
     return settings.labels(graph.shapes[scores][2], background=background)
 
 
-HEADS: dict[str, Callable[[Backbone, Settings, _Keys], Model]] = {
+HEADS: dict[str, Callable[[Backbone, Config, _Keys], Model]] = {
     "boxes": _boxes,
     "region": _region,
     "yolo": _yolo,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from detect.errors import ModelError
+from detect.formats.config import Config
 from detect.formats.onnx.anchor_head import fused_rows
 from detect.formats.onnx.backbone import Backbone, free_name
 from detect.formats.onnx.distance_head import fused_distances
@@ -14,7 +15,6 @@ from detect.formats.onnx.freedom import takes_any_size
 from detect.formats.onnx.network import Network
 from detect.formats.onnx.tensors import Tensor, computed
 from detect.formats.onnx.tracing import Mismatch
-from detect.formats.settings import Settings
 from detect.graph.elementwise import Binary
 from detect.graph.movement import Slice, Transpose
 from detect.graph.nms import Nms
@@ -56,7 +56,7 @@ def refuse_other_tasks(network: Network) -> None:
     )
 
 
-def read_ultralytics(backbone: Backbone, settings: Settings) -> Model:
+def read_ultralytics(backbone: Backbone, settings: Config) -> Model:
     network = backbone.network
     size = backbone.size or _stated_size(network) or DEFAULT_SIZE
     preprocessing = settings.preprocessing(

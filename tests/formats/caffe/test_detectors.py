@@ -7,7 +7,7 @@ import pytest
 
 from detect import Detector
 from detect.errors import InputError, ModelError
-from detect.formats.settings import Settings
+from detect.formats.config import Config
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
 from detect.runtime.device import open_device
 from detect.runtime.discovery import choose_device
@@ -17,7 +17,7 @@ from tests.agreement import assert_close
 from tests.formats.caffe.writing import INPUT, conv, filters, head_weights, layer, load, ssd_head
 from tests.reference.resize import network_image
 
-SETTINGS = Settings(size=(64, 100), mean=(128, 128, 128), scale=(0.02, 0.02, 0.02))
+SETTINGS = Config(options={"imgsz": (64, 100), "mean": (128, 128, 128), "scale": (0.02, 0.02, 0.02)})
 BACKBONE = conv("c", "data", 8, "kernel_size: 8 stride: 8") + layer("relu", "ReLU", "c", top="c")
 PYTHON = (
     'python_param { module: "rpn.proposal_layer" layer: "ProposalLayer" '

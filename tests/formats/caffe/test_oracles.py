@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from detect import Detector
-from detect.formats.settings import Settings
+from detect.formats.config import Config
 from detect.graph.normalize import Normalize
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
 from detect.graph.spatial import Conv
@@ -152,7 +152,7 @@ def test_detection_output_settings(opencv, tmp_path, usual, other):
 def test_ssd300(opencv, shared_data, tmp_path):
     text = (shared_data / "networks/ssd300_vgg_voc_deploy.prototxt").read_text()
     text = text.replace("confidence_threshold: 0.01", "confidence_threshold: 0.2")
-    model = seeded(tmp_path, text, Settings(mean=(104, 117, 123)))
+    model = seeded(tmp_path, text, Config(options={"mean": (104, 117, 123)}))
     image = network_image(model.preprocessing, read_photo(shared_data / "photos/dog.jpg").pixels)
     names = ["conv4_3_norm", "pool5", "mbox_loc", "mbox_conf_softmax", "mbox_priorbox", "detection_out"]
     ours, theirs = stages(model, {IMAGE: image}, names), opencv({"data": image}, names)
@@ -172,7 +172,9 @@ def assert_same_rows(ours, theirs, tolerance):
 def test_faster_rcnn(opencv, opencv4, shared_data, tmp_path, name):
     # At its full width, the fully connected head alone is 480 MB.
     text = (shared_data / f"networks/frcnn_{name}.prototxt").read_text().replace("4096", "192")
-    model = seeded(tmp_path, text, Settings(size=(224, 400), mean=(102.9801, 115.9465, 122.7717)))
+    model = seeded(
+        tmp_path, text, Config(options={"imgsz": (224, 400), "mean": (102.9801, 115.9465, 122.7717)})
+    )
     photo = read_photo(shared_data / "photos/dog.jpg").pixels
     image = network_image(model.preprocessing, photo)
     info = np.float32([model.preprocessing.place(*photo.shape[:2]).info(photo.shape[:2])])

@@ -1,14 +1,14 @@
-from dataclasses import replace
 from zipfile import ZipFile
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from detect.errors import ModelError
 from detect.formats.caffe import read
-from detect.formats.settings import Settings
+from detect.formats.config import Config
 from detect.graph.preprocessing import IMAGE
 from tests import reference
 from tests.engine import noise
@@ -162,7 +162,7 @@ def test_bad_weights_are_refused(tmp_path, weights, problem):
 def test_preprocessing_comes_from_the_input_layer_alone(tmp_path):
     transform = "transform_param { mean_value: [1, 2, 3] scale: 0.5 }"
     source = layer("data", "Input", "", "input_param { shape { dim: [1, 3, 11, 14] } }" + transform)
-    stated = load(tmp_path, source + BODY + HEAD, settings=Settings()).preprocessing
+    stated = load(tmp_path, source + BODY + HEAD, settings=Config()).preprocessing
     assert (stated.size, stated.channels, stated.mean, stated.scale) == (
         (11, 14),
         "bgr",
@@ -170,11 +170,15 @@ def test_preprocessing_comes_from_the_input_layer_alone(tmp_path):
         (0.5,) * 3,
     )
     with pytest.raises(ModelError, match="Give --mean and --scale"):
-        load(tmp_path, TEXT.replace('top: "out"', 'top: "out" ' + transform), settings=Settings())
+        load(tmp_path, TEXT.replace('top: "out"', 'top: "out" ' + transform), settings=Config())
 
 
 def test_labels_aliases_and_size(tmp_path):
-    model = load(tmp_path, TEXT, settings=replace(RAW_PIXELS, names=("nothing", "cat", "dog"), size=(21, 9)))
+    model = load(
+        tmp_path,
+        TEXT,
+        settings=replace(RAW_PIXELS, names=("nothing", "cat", "dog"), options={"mean": 0, "imgsz": (21, 9)}),
+    )
     assert model.labels == ("cat", "dog")
     assert model.aliases["c"] == "relu"
     assert model.graph.shapes["priors"] == (1, 2, 4 * 10 * 4)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from detect.formats.caffe import read
-from detect.formats.settings import Settings
+from detect.formats.config import Config
 from tests.engine import noise
 
-RAW_PIXELS = Settings(mean=(0, 0, 0))
+RAW_PIXELS = Config(options={"mean": (0, 0, 0)})
 INPUT = 'input: "data" input_shape { dim: 1 dim: 3 dim: 11 dim: 14 }\n'
 
 

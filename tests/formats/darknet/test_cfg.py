@@ -3,14 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detect.errors import ModelError
-from detect.model import ModelOptions
 from detect.zoo.load import load_model
 from tests.small_darknet import CFG, result, write_model
 
 
 def load_cfg(folder, text, **options):
     (folder / "net.cfg").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load_model(folder / "net.cfg", ModelOptions(**options), weights="if_present")
+    return load_model(folder / "net.cfg", **options, weights="if_present")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +98,7 @@ def test_every_published_cfg_loads(shared_data):
 
 def test_an_input_size_that_does_not_fit_gets_a_hint(shared_data):
     with pytest.raises(ModelError, match="sizes that 32 divides; this one has 400x400"):
-        load_model(shared_data / "networks/yolov3.cfg", ModelOptions(size=(400, 400)), weights="if_present")
+        load_model(shared_data / "networks/yolov3.cfg", imgsz=(400, 400), weights="if_present")
 
 
 LINES = st.one_of(

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from detect import Detector
+from detect.formats.config import Config
 from detect.formats.darknet import read
-from detect.formats.settings import Settings
 from detect.runtime.device import open_device
 from detect.runtime.discovery import choose_device
 from detect.runtime.executor import Executor
@@ -72,7 +72,7 @@ class Seeded:
             text = re.sub(f"(?m)^{key}=.*", f"{key}={length}", text)
         self.cfg.write_text(re.sub("(?m)^(batch|subdivisions)=.*", r"\1=1", text))
         write_seeded_weights(self.cfg, self.weights)
-        self.image = network_image(read(self.cfg, None, Settings()).preprocessing, photo)
+        self.image = network_image(read(self.cfg, None, Config()).preprocessing, photo)
         np.save(self.input, self.image)
 
     def arguments(self, layers):
@@ -80,7 +80,7 @@ class Seeded:
 
     def compare(self, tensors, deviation):
         """Our tensors against those that an oracle has just saved."""
-        graph = read(self.cfg, self.weights, Settings(), deviation=deviation).graph
+        graph = read(self.cfg, self.weights, Config(), deviation=deviation).graph
         network = Executor(graph.rebuilt(outputs=tensors), open_device(choose_device().handle))
         ours = network.run({"image": self.image})
         with np.load(self.output) as saved:

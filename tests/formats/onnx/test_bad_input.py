@@ -7,7 +7,6 @@ import onnx
 import pytest
 
 from detect.errors import ModelError
-from detect.model import ModelOptions
 from detect.zoo.load import load_model
 from tests.formats.onnx.building import (
     Net,
@@ -22,7 +21,7 @@ from tests.formats.onnx.building import (
 
 def refused(model, folder, message, **options):
     with pytest.raises(ModelError, match=message):
-        load_model(saved(model, folder), ModelOptions(**options))
+        load_model(saved(model, folder), **options)
 
 
 def detector(**metadata):
@@ -136,7 +135,7 @@ def test_a_file_that_does_not_parse(tmp_path, content):
 
 
 def test_a_fixed_size_cannot_change(tmp_path):
-    refused(detector(), tmp_path, "exported for a size of 48×32, so it cannot run at 64×64", size=(64, 64))
+    refused(detector(), tmp_path, "exported for a size of 48×32, so it cannot run at 64×64", imgsz=(64, 64))
 
 
 @pytest.mark.parametrize("names", ["{0: 'a'", "__import__('os')", "{1: 'a'}", "[" * 999, "7", "{[]: 1}"])

@@ -10,7 +10,6 @@ import pytest
 
 from detect import Detector
 from detect.errors import ModelError
-from detect.model import ModelOptions
 from detect.zoo.load import load_model
 from tests.agreement import as_rows, assert_close, assert_detections_agree
 from tests.conftest import outside
@@ -104,12 +103,12 @@ def test_dynamic_size(device, tmp_path):
     net = Net(DYNAMIC)
     path = saved(described(net, anchor_free(net)), tmp_path)
     assert load_model(path).preprocessing.size == (32, 48)
-    model = load_model(path, ModelOptions(size=(64, 64)))
+    model = load_model(path, imgsz=(64, 64))
     assert model.preprocessing.place(100, 300).canvas == (32, 64)
     for size in ((64, 64), (32, 64), (64, 16)):
         assert_same_predictions(model, device, path, images(1, size))
     with pytest.raises(ModelError, match="multiple of 16, not 50×40"):
-        load_model(path, ModelOptions(size=(40, 50)))
+        load_model(path, imgsz=(40, 50))
 
 
 def test_photos_of_several_shapes_share_a_call(tmp_path):

@@ -1,0 +1,54 @@
+"""Opening a model's files: sniffing for what failed downloads leave, and reading the small text ones."""
+
+from pathlib import Path
+
+from detect.errors import ModelError
+
+MAX_TEXT_BYTES = 4 << 20
+
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`",
+    b"<!doctype": "a web page, not the file itself. Download it again from its direct address",
+    b"<html": "a web page, not the file itself. Download it again from its direct address",
+    b"<?xml": "an XML document, perhaps a server's error message, not the file itself",
+    b"/annex/objects/": "a git-annex pointer, not the file itself. Fetch that with `git annex get`",
+}
+
+
+def sniff_bad_download(path: Path) -> str | None:
+    """What the file is, when it plainly is not part of a model."""
+    with path.open("rb") as file:
+        start = file.read(512)
+    if not start:
+        return "empty"
+    start = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    return next((what for opening, what in _SIGNATURES.items() if start.startswith(opening)), None)
+
+
+def check_model_file(path: Path) -> None:
+    if not path.is_file():
+        raise ModelError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    if what := sniff_bad_download(path):
+        raise ModelError(f"{path} is {what}.")
+
+
+def read_text(path: Path, *, strict: bool = False) -> str:
+    """The file's text, without a byte-order mark and with every line ending as a newline.
+
+    Bytes that are not UTF-8 pass unless `strict`: in a network file they can only be in comments.
+    """
+    check_model_file(path)
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise ModelError(f"{path} is too large for a text file: the limit is {MAX_TEXT_BYTES >> 20} MB.")
+    text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text or (strict and "\N{REPLACEMENT CHARACTER}" in text):
+        raise ModelError(f"{path} is not UTF-8 text. If it is the right file, save it as UTF-8.")
+    return text
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """One class per line."""
+    names = tuple(line.strip() for line in read_text(path, strict=True).strip().split("\n"))
+    if "" in names:
+        raise ModelError(f"{path} has no name for class {names.index('')}: remove or fill its empty line.")
+    return names
