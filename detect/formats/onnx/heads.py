@@ -172,14 +172,14 @@ def _boxes(backbone: Backbone, settings: Config, head: _Keys) -> Model:
 def _region(backbone: Backbone, settings: Config, head: _Keys) -> Model:
     output = head.text("output") or settings.output or backbone.network.outputs[0]
     region = Region(head.anchors(), "softmax" if head.flag("softmax", True) else "sigmoid")
-    nms = head.nms()
+    nms = replace(head.nms(), box_format="cxcywh")
     graph, name = _graph(backbone, settings, [output], head)
     add_region_head(graph, name, graph.add(f"{name}/region", region, *graph.outputs), nms)
     return backbone.model(graph, _labels(graph, settings), "fraction")
 
 
 def _yolo(backbone: Backbone, settings: Config, head: _Keys) -> Model:
-    maps, nms = head.maps(), head.nms()
+    maps, nms = head.maps(), replace(head.nms(), box_format="cxcywh")
     regions = [Region(keys.anchors(), "sigmoid", keys.number("scale_xy", 1.0)) for keys in maps]
     graph, name = _graph(backbone, settings, [keys.needed_text("output") for keys in maps], head, *maps)
     rows = [

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 from detect.graph.preprocessing import IMAGE
@@ -70,6 +70,7 @@ def saved(model, folder, **options):
 
 
 def in_onnxruntime(path, images):
+    onnxruntime = pytest.importorskip("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     session = onnxruntime.InferenceSession(str(path), options)
