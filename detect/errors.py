@@ -8,6 +8,11 @@ class DetectError(Exception):
 class ModelError(DetectError):
     """A model, or a setting for it, cannot be used."""
 
+    def __init__(self, message: str, location: str | None = None) -> None:
+        super().__init__(message)
+        self.location = location
+        """The layer or line at fault, once the message says so. A reader supplies it where it is missing."""
+
 
 class DeviceError(DetectError):
     """OpenCL is missing, or the device cannot do the work."""

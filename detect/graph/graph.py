@@ -94,19 +94,17 @@ class Graph:
                 require(name in self.shapes, f"reads '{name}', which no earlier layer makes")
             shape = node.op.shape(*(self.shapes[name] for name in node.inputs))
         except ModelError as error:
-            raise ModelError(f"Layer '{node.name}' {error}.") from None
+            raise ModelError(f"Layer '{node.name}' {error}.", node.name) from None
         self._record(node.name, shape)
         self.nodes.append(node)
 
     def _record(self, name: str, shape: Shape) -> None:
-        require(name not in self.shapes, f"Two layers are named '{name}'.")
-        require(len(shape) <= MAX_RANK, f"'{name}' has {len(shape)} dimensions; the limit is {MAX_RANK}.")
-        require(
-            all(size > 0 for size in shape),
-            f"'{name}' would be empty ({show(shape)}): its input is too small.",
-        )
-        require(
-            prod(shape) <= MAX_ELEMENTS,
-            f"'{name}' would be {show(shape)}; the limit is {MAX_ELEMENTS} values.",
-        )
+        if name in self.shapes:
+            raise ModelError(f"Two layers are named '{name}'.", name)
+        if len(shape) > MAX_RANK:
+            raise ModelError(f"'{name}' has {len(shape)} dimensions; the limit is {MAX_RANK}.", name)
+        if not all(size > 0 for size in shape):
+            raise ModelError(f"'{name}' would be empty ({show(shape)}): its input is too small.", name)
+        if prod(shape) > MAX_ELEMENTS:
+            raise ModelError(f"'{name}' would be {show(shape)}; the limit is {MAX_ELEMENTS} values.", name)
         self.shapes[name] = shape

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Literal
 
+from detect.errors import ModelError
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat, Reshape, Slice
 from detect.graph.nms import Nms
@@ -125,10 +126,9 @@ def add_ssd_head(
         parts = [graph.add(f"{tensor}/from{span[0]}", Slice(2, *span), tensor) for span in spans]
         return parts[0] if len(parts) == 1 else graph.add(f"{tensor}/foreground", Concat(2), *parts)
 
-    require(
-        classes > 0 if background is None else classes > 1 and 0 <= background < classes,
-        f"Layer '{name}' has {classes} classes, which leaves none beside background {background}.",
-    )
+    if not (classes > 0 if background is None else classes > 1 and 0 <= background < classes):
+        problem = f"Layer '{name}' has {classes} classes, which leaves none beside background {background}."
+        raise ModelError(problem, name)
     rows = Reshape((0, -1, 4) if share_location else (0, -1, classes, 4))
     offsets = graph.add(f"{name}/offsets", rows, offsets)
     boxes = graph.add(f"{name}/boxes", decoding or DecodeBoxes(), offsets, priors)

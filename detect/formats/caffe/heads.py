@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from detect.formats.caffe.network import Layer
+from detect.formats.caffe.builder import Converter, LayerBuilder
 from detect.formats.caffe.prototxt import Block
-from detect.formats.caffe.step import Converter, Step
+from detect.formats.caffe.wiring import Layer
 from detect.graph.nms import Nms
 from detect.graph.op import feature_map, require
 from detect.graph.preprocessing import IMAGE
@@ -30,10 +30,10 @@ def _sides(block: Block, prefix: str = "") -> Sides:
     return tuple(zip(widths, heights, strict=True))
 
 
-def prior_box(step: Step) -> str:
-    block = step.parameters("prior_box")
+def prior_box(builder: LayerBuilder) -> str:
+    block = builder.parameters("prior_box")
     flip = block.flag("flip", True)
-    if "width" in block or step.layer.kind == "priorboxclustered":
+    if "width" in block or builder.layer.kind == "priorboxclustered":
         sides = _sides(block)
     else:
         # Caffe keeps sizes in integers.
@@ -51,7 +51,7 @@ def prior_box(step: Step) -> str:
         block.number("offset", 0.5),
         image_size if any(image_size) else None,
     )
-    return step.add(op, *step.takes(2))
+    return builder.add(op, *builder.takes(2))
 
 
 def background_of(layer: Layer) -> int | None:
@@ -62,9 +62,9 @@ def background_of(layer: Layer) -> int | None:
     return label if label >= 0 else None
 
 
-def detection_output(step: Step) -> str:
-    block = step.parameters("detection_output")
-    offsets, scores, priors, *shown = step.takes(3, 4)
+def detection_output(builder: LayerBuilder) -> str:
+    block = builder.parameters("detection_output")
+    offsets, scores, priors, *shown = builder.takes(3, 4)
     require(shown in ([], [IMAGE]), "has a fourth bottom that is not the image")
     block.expect("clip", False)
     block.expect("normalized_bbox", True)
@@ -79,14 +79,14 @@ def detection_output(step: Step) -> str:
         eta=eta,
     )
     return add_ssd_head(
-        step.graph,
-        step.name,
+        builder.graph,
+        builder.name,
         offsets,
         scores,
         priors,
         classes=block.integer("num_classes"),
         nms=nms,
-        background=background_of(step.layer),
+        background=background_of(builder.layer),
         decoding=DecodeBoxes(
             block.choice("code_type", _CODINGS, first_number=1),
             use_variances=not block.flag("variance_encoded_in_target", False),
@@ -107,11 +107,11 @@ def is_proposal(layer: Layer) -> bool:
     return layer.kind == "proposal"
 
 
-def python(step: Step) -> str:
+def python(builder: LayerBuilder) -> str:
     """py-faster-rcnn's ProposalLayer, whose settings are a flat YAML mapping of numbers."""
-    block = step.parameters("python")
+    block = builder.parameters("python")
     require(
-        is_proposal(step.layer), f"runs Python code from '{block.text('module', '')}', which detect cannot"
+        is_proposal(builder.layer), f"runs Python code from '{block.text('module', '')}', which detect cannot"
     )
     block.text("module", "")
     settings, key = Block(block.line), ""
@@ -122,10 +122,10 @@ def python(step: Step) -> str:
         else:
             require(key, "has a param_str that is not a mapping")
             settings.append(key, word, block.line)
-    return _proposal(step, settings)
+    return _proposal(builder, settings)
 
 
-def _proposal(step: Step, block: Block) -> str:
+def _proposal(builder: LayerBuilder, block: Block) -> str:
     base_size = block.integer("base_size", 16)
     anchors = DecodeAnchors(
         anchor_sides(base_size, block.numbers("ratio") or (0.5, 1, 2), block.numbers("scale") or (8, 16, 32)),
@@ -136,7 +136,7 @@ def _proposal(step: Step, block: Block) -> str:
     top_k, kept = block.integer("pre_nms_topn", 6000), block.integer("post_nms_topn", 300)
     require(top_k > 0 and 0 < kept <= MAX_PROPOSALS, f"must keep 1 to {MAX_PROPOSALS} proposals")
     return add_proposals(
-        step.graph, step.name, step.takes(3), anchors, _iou(block, "nms_thresh", 0.7), top_k, kept
+        builder.graph, builder.name, builder.takes(3), anchors, _iou(block, "nms_thresh", 0.7), top_k, kept
     )
 
 
@@ -144,30 +144,27 @@ def _bins(block: Block) -> tuple[tuple[int, int], float]:
     return (block.integer("pooled_h"), block.integer("pooled_w")), block.number("spatial_scale", 1)
 
 
-def roi_align(step: Step) -> str:
-    block = step.parameters("roi_align")
+def roi_align(builder: LayerBuilder) -> str:
+    block = builder.parameters("roi_align")
     op = RoiAlign(*_bins(block), block.integer("sampling_ratio", -1), block.flag("aligned", False))
-    return step.add(op, *step.takes(2))
+    return builder.add(op, *builder.takes(2))
 
 
-def rcnn_output(step: Step) -> str:
-    iou = _iou(step.parameters("rcnn_output"), "nms_threshold", 0.3)
-    return add_rcnn_head(step.graph, step.name, step.takes(4), iou)
+def rcnn_output(builder: LayerBuilder) -> str:
+    iou = _iou(builder.parameters("rcnn_output"), "nms_threshold", 0.3)
+    return add_rcnn_head(builder.graph, builder.name, builder.takes(4), iou)
 
 
-def region(step: Step) -> str:
-    block = step.parameters("region")
-    anchors, classes, channels = (
-        _sides(block, "anchor_"),
-        block.integer("classes"),
-        feature_map(step.shape)[1],
-    )
-    _region_iou(step.layer)
+def region(builder: LayerBuilder) -> str:
+    block = builder.parameters("region")
+    anchors, classes = _sides(block, "anchor_"), block.integer("classes")
+    channels = feature_map(builder.shape)[1]
+    _region_iou(builder.layer)  # checked in every head, though only the last one's counts
     require(
         channels == len(anchors) * (5 + classes),
         f"has {len(anchors)} anchors and {classes} classes, but its input has {channels} channels",
     )
-    return step.add(Region(anchors, "softmax" if block.flag("softmax", True) else "sigmoid"))
+    return builder.add(Region(anchors, "softmax" if block.flag("softmax", True) else "sigmoid"))
 
 
 def _region_iou(layer: Layer) -> float:
@@ -184,22 +181,24 @@ def is_head(layer: Layer) -> bool:
     return layer.kind in ("detectionoutput", "rcnnoutput") or bool(regions_of(layer))
 
 
-def add_region_nms(step: Step, rows: str) -> str:
+def add_region_nms(builder: LayerBuilder, rows: str) -> str:
     """Darknet suppresses the boxes of all heads together, by the last one's rule."""
-    lengths = {step.graph.shapes[name][2] for name in (rows, *step.inputs)}
-    require(step.layer.kind == "region" or len(lengths) == 1, "must join Region layers on axis 1")
-    nms = Nms(_region_iou(regions_of(step.layer)[-1]), box_format="cxcywh")
-    return add_region_head(step.graph, f"{step.name}/nms", rows, nms)
+    lengths = {builder.graph.shapes[name][2] for name in (rows, *builder.inputs)}
+    require(builder.layer.kind == "region" or len(lengths) == 1, "must join Region layers on axis 1")
+    nms = Nms(_region_iou(regions_of(builder.layer)[-1]), box_format="cxcywh")
+    return add_region_head(builder.graph, f"{builder.name}/nms", rows, nms)
 
 
 CONVERTERS: dict[str, Converter] = {
     "detectionoutput": detection_output,
     "priorbox": prior_box,
     "priorboxclustered": prior_box,
-    "proposal": lambda step: _proposal(step, step.parameters("proposal")),
+    "proposal": lambda builder: _proposal(builder, builder.parameters("proposal")),
     "python": python,
     "rcnnoutput": rcnn_output,
     "region": region,
     "roialign": roi_align,
-    "roipooling": lambda step: step.add(RoiPool(*_bins(step.parameters("roi_pooling"))), *step.takes(2)),
+    "roipooling": lambda builder: builder.add(
+        RoiPool(*_bins(builder.parameters("roi_pooling"))), *builder.takes(2)
+    ),
 }

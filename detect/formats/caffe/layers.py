@@ -1,14 +1,14 @@
 """Converters for the layers of a backbone."""
 
-from functools import reduce
 from itertools import pairwise
 from math import prod
+from typing import Literal
 
 import numpy as np
 
 from detect.arrays import Floats
+from detect.formats.caffe.builder import MAX_CHANNELS, Converter, LayerBuilder
 from detect.formats.caffe.prototxt import Block
-from detect.formats.caffe.step import MAX_CHANNELS, Converter, Step
 from detect.graph.elementwise import RELU, Activate, Activation, Affine, Binary, Function, Softmax
 from detect.graph.movement import Concat, Reshape, Slice, Transpose
 from detect.graph.normalize import Lrn, Normalize
@@ -25,193 +25,204 @@ def _pair(block: Block, key: str, default: int | None = None) -> Pair:
     return (sizes[0], sizes[1]) if len(sizes) == 2 else (block.integer(key, default),) * 2
 
 
-def _filters(step: Step, block: Block, shape: tuple[int, ...]) -> list[Floats]:
+def _filters(builder: LayerBuilder, block: Block, shape: tuple[int, ...]) -> list[Floats]:
     """Weights and biases."""
     if block.flag("bias_term", True):
-        return step.weights(shape, shape[:1])
-    return [*step.weights(shape), np.zeros(shape[0], np.float32)]
+        return builder.weights(shape, shape[:1])
+    return [*builder.weights(shape), np.zeros(shape[0], np.float32)]
 
 
-def _channels(step: Step) -> int:
-    channels = feature_map(step.shape)[1]
+def _channels(builder: LayerBuilder) -> int:
+    channels = feature_map(builder.shape)[1]
     require(channels <= MAX_CHANNELS, f"has {channels} channels; the limit is {MAX_CHANNELS}")
     return channels
 
 
-def _uniform(step: Step, scale: float, shift: float = 0.0) -> Affine:
-    return Affine(np.full(_channels(step), scale, np.float32), np.full(_channels(step), shift, np.float32))
+def _uniform(builder: LayerBuilder, scale: float, shift: float = 0.0) -> Affine:
+    return Affine(
+        np.full(_channels(builder), scale, np.float32), np.full(_channels(builder), shift, np.float32)
+    )
 
 
-def convolution(step: Step) -> str:
-    block, channels = step.parameters("convolution"), _channels(step)
+def convolution(builder: LayerBuilder) -> str:
+    block, channels = builder.parameters("convolution"), _channels(builder)
     block.expect("axis", 1)
-    groups = block.integer("group", 1 if step.layer.kind == "convolution" else channels)
+    groups = block.integer("group", 1 if builder.layer.kind == "convolution" else channels)
     require(groups > 0 and channels % groups == 0, f"has {channels} input channels in {groups} groups")
     shape = block.integer("num_output"), channels // groups, *_pair(block, "kernel_size")
-    weights, bias = _filters(step, block, shape)
+    weights, bias = _filters(builder, block, shape)
     pad = _pair(block, "pad", 0)
-    return step.add(
+    return builder.add(
         Conv(weights, bias, _pair(block, "stride", 1), (*pad, *pad), _pair(block, "dilation", 1), groups)
     )
 
 
-def inner_product(step: Step) -> str:
-    block, source = step.parameters("inner_product"), step.source
+def inner_product(builder: LayerBuilder) -> str:
+    block, source = builder.parameters("inner_product"), builder.source
     block.expect("axis", 1)
     block.expect("transpose", False)
-    if len(step.shape) != 4:
-        source = step.add(Reshape((0, -1, 1, 1)), part="input")
-    window = step.graph.shapes[source][1:]
-    weights, bias = _filters(step, block, (block.integer("num_output"), prod(window)))
-    return step.add(Conv(weights.reshape(-1, *window), bias), source)
+    if len(builder.shape) != 4:
+        source = builder.add(Reshape((0, -1, 1, 1)), part="input")
+    window = builder.graph.shapes[source][1:]
+    weights, bias = _filters(builder, block, (block.integer("num_output"), prod(window)))
+    return builder.add(Conv(weights.reshape(-1, *window), bias), source)
 
 
-def pooling(step: Step) -> str:
-    block = step.parameters("pooling")
-    is_max = block.choice("pool", {"MAX": True, "AVE": False})
+def pooling(builder: LayerBuilder) -> str:
+    block = builder.parameters("pooling")
+    modes: dict[str, Literal["max", "average"]] = {"MAX": "max", "AVE": "average"}
+    mode = block.choice("pool", modes)
     stride, pad = _pair(block, "stride", 1), _pair(block, "pad", 0)
-    rounds_up = block.choice("round_mode", {"CEIL": True, "FLOOR": False}) & block.flag("ceil_mode", True)
+    # Forks spell this in two ways.
+    rounds_up = all(
+        [block.choice("round_mode", {"CEIL": True, "FLOOR": False}), block.flag("ceil_mode", True)]
+    )
     if block.flag("global_pooling", False):
         require(pad == (0, 0), "cannot pad a global pooling")
-        return step.add(GlobalPool("max" if is_max else "average"))
+        return builder.add(GlobalPool(mode))
     kernel = _pair(block, "kernel_size")
     require(pad[0] < kernel[0] and pad[1] < kernel[1], "needs padding smaller than its kernel")
-    pool = Pool(
-        "max" if is_max else "average", kernel, stride, (*pad, *pad), "caffe" if rounds_up else "floor", True
-    )
-    return step.add(pool)
+    return builder.add(Pool(mode, kernel, stride, (*pad, *pad), "caffe" if rounds_up else "floor", True))
 
 
-def batch_norm(step: Step) -> str:
-    block, shape = step.parameters("batch_norm"), (_channels(step),)
+def batch_norm(builder: LayerBuilder) -> str:
+    block, shape = builder.parameters("batch_norm"), (_channels(builder),)
     block.expect("use_global_stats", True)
-    mean, variance, (count,) = step.weights(shape, shape, (1,), stand_ins=(0, 1, 1))
-    share = 1 / count if count else 0
-    scale = 1 / np.sqrt(variance * share + block.number("eps", 1e-5))
+    mean, variance, (count,) = builder.weights(shape, shape, (1,), placeholders=(0, 1, 1))
+    factor = 1 / count if count else 0  # Caffe stores running sums
+    scale = 1 / np.sqrt(variance * factor + block.number("eps", 1e-5))
     require(np.isfinite(scale).all(), "has a variance that is negative, zero or not a number")
-    return step.add(Affine(scale, -mean * share * scale))
+    return builder.add(Affine(scale, -mean * factor * scale))
 
 
-def scale(step: Step) -> str:
-    block, shape = step.parameters("scale"), (_channels(step),)
-    if len(step.inputs) == 2:
-        return _scale_by_input(step, block)
+def scale(builder: LayerBuilder) -> str:
+    block, shape = builder.parameters("scale"), (_channels(builder),)
+    if len(builder.inputs) == 2:
+        return _scale_by_input(builder, block)
     block.expect("axis", 1)
     block.expect("num_axes", 1)
     if block.flag("bias_term", False):
-        return step.add(Affine(*step.weights(shape, shape, stand_ins=(1, 0))))
-    return step.add(Affine(step.weights(shape, stand_ins=(1,))[0], np.zeros(shape, np.float32)))
+        return builder.add(Affine(*builder.weights(shape, shape, placeholders=(1, 0))))
+    return builder.add(Affine(builder.weights(shape, placeholders=(1,))[0], np.zeros(shape, np.float32)))
 
 
-def _scale_by_input(step: Step, block: Block) -> str:
+def _scale_by_input(builder: LayerBuilder, block: Block) -> str:
     block.expect("bias_term", False)
     block.expect("axis", 0)
     require("axis" in block, "needs 'axis: 0' to scale by a second bottom")
-    source, factors = step.inputs
-    rank = len(step.graph.shapes[factors])
+    source, factors = builder.inputs
+    rank = len(builder.graph.shapes[factors])
     if rank < 4:
-        factors = step.add(Reshape((0,) * rank + (1,) * (4 - rank)), factors, part="factors")
-    return step.add(Binary("mul"), source, factors)
+        factors = builder.add(Reshape((0,) * rank + (1,) * (4 - rank)), factors, part="factors")
+    return builder.add(Binary("mul"), source, factors)
 
 
-def power(step: Step) -> str:
-    block = step.parameters("power")
+def power(builder: LayerBuilder) -> str:
+    block = builder.parameters("power")
     block.expect("power", 1)
-    return step.add(_uniform(step, block.number("scale", 1), block.number("shift", 0)))
+    return builder.add(_uniform(builder, block.number("scale", 1), block.number("shift", 0)))
 
 
-def dropout(step: Step) -> str:
-    block = step.parameters("dropout")
+def dropout(builder: LayerBuilder) -> str:
+    block = builder.parameters("dropout")
     ratio = block.number("dropout_ratio", 0.5)
-    return step.source if block.flag("scale_train", True) else step.add(_uniform(step, 1 - ratio))
+    return builder.source if block.flag("scale_train", True) else builder.add(_uniform(builder, 1 - ratio))
 
 
-def relu(step: Step) -> str:
-    slope = step.parameters("relu").number("negative_slope", 0)
-    return step.add(Activate(Activation("leaky", slope) if slope else RELU))
+def relu(builder: LayerBuilder) -> str:
+    slope = builder.parameters("relu").number("negative_slope", 0)
+    return builder.add(Activate(Activation("leaky", slope) if slope else RELU))
 
 
-def prelu(step: Step) -> str:
-    channels = _channels(step)
-    (slopes,) = step.weights((1 if step.parameters("prelu").flag("channel_shared", False) else channels,))
-    negative = step.add(Activate(Activation("clip", high=0.0)), part="negative")
-    sloped = step.add(
+def prelu(builder: LayerBuilder) -> str:
+    channels = _channels(builder)
+    (slopes,) = builder.weights(
+        (1 if builder.parameters("prelu").flag("channel_shared", False) else channels,)
+    )
+    negative = builder.add(Activate(Activation("clip", high=0.0)), part="negative")
+    sloped = builder.add(
         Affine(np.resize(slopes, channels), np.zeros(channels, np.float32)), negative, part="sloped"
     )
-    return step.add(Binary("add"), step.add(Activate(RELU), part="positive"), sloped)
+    return builder.add(Binary("add"), builder.add(Activate(RELU), part="positive"), sloped)
 
 
-def lrn(step: Step) -> str:
-    block = step.parameters("lrn")
+def lrn(builder: LayerBuilder) -> str:
+    block = builder.parameters("lrn")
     within_channel = block.choice("norm_region", {"ACROSS_CHANNELS": False, "WITHIN_CHANNEL": True})
     size, alpha, beta = block.integer("local_size", 5), block.number("alpha", 1), block.number("beta", 0.75)
     bias = block.number("k", 1)
-    return step.add(Lrn(size, alpha, beta, 1 if within_channel else bias, within_channel))
+    return builder.add(Lrn(size, alpha, beta, 1 if within_channel else bias, within_channel))
 
 
-def normalize(step: Step) -> str:
-    block, channels = step.parameters("norm"), _channels(step)
-    (scales,) = step.weights((1 if block.flag("channel_shared", True) else channels,), stand_ins=(1,))
+def normalize(builder: LayerBuilder) -> str:
+    block, channels = builder.parameters("norm"), _channels(builder)
+    (scales,) = builder.weights((1 if block.flag("channel_shared", True) else channels,), placeholders=(1,))
     eps, across_spatial = block.number("eps", 1e-10), block.flag("across_spatial", True)
-    return step.add(Normalize(np.resize(scales, channels), eps, across_spatial))
+    return builder.add(Normalize(np.resize(scales, channels), eps, across_spatial))
 
 
-def eltwise(step: Step) -> str:
-    block = step.parameters("eltwise")
+def eltwise(builder: LayerBuilder) -> str:
+    block = builder.parameters("eltwise")
     functions: dict[str, Function] = {"PROD": "mul", "SUM": "add", "MAX": "max"}
     op = Binary(block.choice("operation", functions) if "operation" in block else "add")
-    factors = block.numbers("coeff") or [1.0] * len(step.inputs)
-    require(len(factors) == len(step.inputs) > 1, "needs two or more bottoms, and no coeff or one for each")
-    require(op.function == "add" or set(factors) == {1}, "has a coeff, which only SUM takes")
-    require(len({step.graph.shapes[name] for name in step.inputs}) == 1, "needs bottoms of one shape")
-    *terms, last = (
-        name if factor == 1 else step.add(_uniform(step, factor), name, part="term")
-        for name, factor in zip(step.inputs, factors, strict=True)
-    )
-    return step.add(op, reduce(lambda a, b: step.add(op, a, b, part="partial"), terms), last)
-
-
-def concat(step: Step) -> str:
-    block = step.parameters("concat")
-    return step.add(Concat(block.integer("axis", block.integer("concat_dim", 1))), *step.inputs)
-
-
-def slice_(step: Step) -> list[str]:
-    block, count = step.parameters("slice"), len(step.layer.tops)
-    axis = axis_of(step.shape, block.integer("axis", block.integer("slice_dim", 1)))
-    size, points = step.shape[axis], block.integers("slice_point")
+    factors = block.numbers("coeff") or [1.0] * len(builder.inputs)
     require(
-        len(points) == count - 1 and all(point > 0 for point in points) if points else size % count == 0,
-        f"cannot cut {size} into {count} tops",
+        len(factors) == len(builder.inputs) > 1, "needs two or more bottoms, and no coeff or one for each"
     )
-    edges = [0, *(points or range(size // count, size, size // count)), size]
-    return [step.add(Slice(axis, *span), part=str(index)) for index, span in enumerate(pairwise(edges))]
+    require(op.function == "add" or set(factors) == {1}, "has a coeff, which only SUM takes")
+    require(len({builder.graph.shapes[name] for name in builder.inputs}) == 1, "needs bottoms of one shape")
+    *terms, last = (
+        name if factor == 1 else builder.add(_uniform(builder, factor), name, part="term")
+        for name, factor in zip(builder.inputs, factors, strict=True)
+    )
+    total = terms[0]
+    for term in terms[1:]:
+        total = builder.add(op, total, term, part="partial")
+    return builder.add(op, total, last)
 
 
-def permute(step: Step) -> str:
-    order = step.parameters("permute").integers("order")
-    return step.add(Transpose((*order, *(axis for axis in range(len(step.shape)) if axis not in order))))
+def concat(builder: LayerBuilder) -> str:
+    block = builder.parameters("concat")
+    return builder.add(Concat(block.integer("axis", block.integer("concat_dim", 1))), *builder.inputs)
 
 
-def flatten(step: Step) -> str:
-    block = step.parameters("flatten")
-    first = axis_of(step.shape, block.integer("axis", 1))
-    last = axis_of(step.shape, block.integer("end_axis", -1))
-    return step.add(Reshape((*[0] * first, -1, *step.shape[last + 1 :])))
+def slice_(builder: LayerBuilder) -> list[str]:
+    block, count = builder.parameters("slice"), len(builder.layer.tops)
+    axis = axis_of(builder.shape, block.integer("axis", block.integer("slice_dim", 1)))
+    size, points = builder.shape[axis], block.integers("slice_point")
+    if not points and size % count == 0:
+        points = list(range(size // count, size, size // count))
+    require(len(points) == count - 1 and min(points, default=1) > 0, f"cannot cut {size} into {count} tops")
+    edges = [0, *points, size]
+    return [builder.add(Slice(axis, *span), part=str(index)) for index, span in enumerate(pairwise(edges))]
 
 
-def reshape(step: Step) -> str:
-    block, rank = step.parameters("reshape"), len(step.shape)
+def permute(builder: LayerBuilder) -> str:
+    order = builder.parameters("permute").integers("order")
+    return builder.add(
+        Transpose((*order, *(axis for axis in range(len(builder.shape)) if axis not in order)))
+    )
+
+
+def flatten(builder: LayerBuilder) -> str:
+    block = builder.parameters("flatten")
+    first = axis_of(builder.shape, block.integer("axis", 1))
+    last = axis_of(builder.shape, block.integer("end_axis", -1))
+    return builder.add(Reshape((*[0] * first, -1, *builder.shape[last + 1 :])))
+
+
+def reshape(builder: LayerBuilder) -> str:
+    block, rank = builder.parameters("reshape"), len(builder.shape)
     axis, count = block.integer("axis", 0), block.integer("num_axes", -1)
     first = axis if axis >= 0 else rank + axis + 1
     end = rank if count == -1 else first + count
     require(0 <= first <= end <= rank, f"reshapes axes that its input of {rank} lacks")
-    return step.add(Reshape((*[0] * first, *block.block("shape").integers("dim"), *step.shape[end:])))
+    return builder.add(Reshape((*[0] * first, *block.block("shape").integers("dim"), *builder.shape[end:])))
 
 
-def upsample(step: Step) -> str:
-    factor = step.parameters("upsample").integer("scale", 2)
-    return step.add(Upsample((factor, factor)))
+def upsample(builder: LayerBuilder) -> str:
+    factor = builder.parameters("upsample").integer("scale", 2)
+    return builder.add(Upsample((factor, factor)))
 
 
 PER_CHANNEL: dict[str, Converter] = {
@@ -221,10 +232,10 @@ PER_CHANNEL: dict[str, Converter] = {
     "power": power,
     "prelu": prelu,
     "relu": relu,
-    "relu6": lambda step: step.add(Activate(Activation("clip", low=0.0, high=6.0))),
+    "relu6": lambda builder: builder.add(Activate(Activation("clip", low=0.0, high=6.0))),
     "scale": scale,
-    "sigmoid": lambda step: step.add(Activate(Activation("sigmoid"))),
-    "tanh": lambda step: step.add(Activate(Activation("tanh"))),
+    "sigmoid": lambda builder: builder.add(Activate(Activation("sigmoid"))),
+    "tanh": lambda builder: builder.add(Activate(Activation("tanh"))),
 }
 """These take an InnerProduct's result as the 1×1 map that its Conv gives, so that they can fuse with it."""
 
@@ -239,10 +250,10 @@ CONVERTERS: dict[str, Converter] = PER_CHANNEL | {
     "normalize": normalize,
     "permute": permute,
     "pooling": pooling,
-    "reorg": lambda step: step.add(Reorg(step.parameters("reorg").integer("stride"))),
+    "reorg": lambda builder: builder.add(Reorg(builder.parameters("reorg").integer("stride"))),
     "reshape": reshape,
     "slice": slice_,
-    "softmax": lambda step: step.add(Softmax(step.parameters("softmax").integer("axis", 1))),
-    "split": lambda step: [step.source] * len(step.layer.tops),
+    "softmax": lambda builder: builder.add(Softmax(builder.parameters("softmax").integer("axis", 1))),
+    "split": lambda builder: [builder.source] * len(builder.layer.tops),
     "upsample": upsample,
 }

@@ -1,8 +1,7 @@
 """Protobuf's text format, read without a schema: every fork of Caffe has its own."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
 from detect.errors import ModelError
 
@@ -10,10 +9,9 @@ MAX_DEPTH = 32
 MAX_NUMBER = 1e30
 
 _TOKEN = re.compile(r"""\#.*|\n|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+-]+|\S""")
+_ESCAPE = re.compile(r"\\(.)")
 _CLOSERS = {"{": "}", "<": ">"}
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
-
-T = TypeVar("T")
 
 
 class Block:
@@ -72,7 +70,7 @@ class Block:
             raise self._wrong(key, "true or false")
         return flag
 
-    def choice(self, key: str, choices: Mapping[str, T], first_number: int = 0) -> T:
+    def choice[T](self, key: str, choices: Mapping[str, T], first_number: int = 0) -> T:
         """An enum, by name or by number. The first choice is the default."""
         numbered = {str(number): value for number, value in enumerate(choices.values(), first_number)}
         text = self.text(key, str(first_number))
@@ -82,21 +80,22 @@ class Block:
 
     def expect(self, key: str, value: float) -> None:
         """Refuse any other value than the one that is implemented."""
-        if (self.flag(key, value) if isinstance(value, bool) else self.number(key, value)) != value:
+        found = self.flag(key, value) if isinstance(value, bool) else self.number(key, value)
+        if found != value:
             raise self._wrong(key, f"{str(value).lower()}, the only value that detect implements")
 
-    def unread(self, harmless: re.Pattern[str]) -> Iterator[tuple[str, int]]:
-        """Each key, at any depth, that nothing read and that is not harmless, with its line."""
+    def refuse_unread(self, harmless: re.Pattern[str]) -> None:
+        """Refuse any key, at any depth, that nothing read and that is not harmless."""
         for key, values in self._values.items():
             if harmless.fullmatch(key):
                 continue
             if key not in self._read:
-                yield key, self._lines[key]
+                raise ModelError(f"has '{key}' on line {self._lines[key]}, which is not supported")
             for value in values:
                 if isinstance(value, Block):
-                    yield from value.unread(harmless)
+                    value.refuse_unread(harmless)
 
-    def _all(self, key: str, kind: type[T], described: str) -> list[T]:
+    def _all[T](self, key: str, kind: type[T], described: str) -> list[T]:
         self._read.add(key)
         values = self._values.get(key, [])
         fitting: list[T] = [value for value in values if isinstance(value, kind)]
@@ -104,7 +103,7 @@ class Block:
             raise self._wrong(key, described)
         return fitting
 
-    def _one(self, key: str, values: list[T], default: T | None) -> T:
+    def _one[T](self, key: str, values: list[T], default: T | None) -> T:
         if len(values) > 1:
             raise self._wrong(key, "given once")
         if values:
@@ -154,8 +153,7 @@ class _Parser:
         if token in _CLOSERS:
             return self.block(_CLOSERS[token], depth + 1)
         if len(token) > 1 and token[0] in "\"'":
-            text = token[1:-1]
-            return re.sub(r"\\(.)", lambda m: m[1].replace("n", "\n"), text) if "\\" in text else text
+            return _ESCAPE.sub(lambda escape: escape[1].replace("n", "\n"), token[1:-1])
         if len(token) < 2 and not token.isalnum():
             raise self._unexpected(token, "a value")
         return token

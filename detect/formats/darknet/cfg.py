@@ -1,10 +1,10 @@
-"""The syntax of Darknet's cfg files."""
+"""The syntax of Darknet's cfg files, and the keys that may go unread."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from detect.errors import ModelError
 from detect.formats.files import read_text
@@ -13,11 +13,30 @@ MAX_SECTIONS = 4096
 MAX_LIST = 256
 MAX_NUMBER = 1 << 20
 
-T = TypeVar("T")
-
 _ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
 # As in Darknet, a number ends where its digits do, and what follows is ignored.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+
+_ANY_LAYER = """
+    learning_rate stopbackward onlyforward dont_update burnin_update train_only_bn dontsave smooth clip
+    assisted_excitation grad_centr probability dropblock dropblock_size_rel dropblock_size_abs
+"""
+_HEADS = """
+    jitter resize random rescore bias_match absolute thresh ignore_thresh truth_thresh iou_thresh
+    iou_thresh_kind iou_loss max max_delta focal_loss label_smooth_eps objectness_smooth counters_per_class
+    object_scale noobject_scale class_scale coord_scale mask_scale show_details
+    iou_normalizer cls_normalizer obj_normalizer delta_normalizer uc_normalizer
+"""
+
+TRAINING_ONLY = frozenset((_ANY_LAYER + _HEADS).split())
+
+_SWITCHES = """
+    antialiasing binary xnor bin_output flipped dontload dontloadscales numload maxpool_depth reverse
+    background scale_wh flatten extra cbn sway rotate stretch stretch_sway coordconv
+"""
+
+NEUTRAL = dict.fromkeys(_SWITCHES.split(), 0) | {"dilation": 1, "coords": 4}
+"""Features that are not implemented, each with the value that turns it off."""
 
 
 @dataclass
@@ -69,23 +88,22 @@ class Section:
     def flag(self, key: str) -> bool:
         return self.number(key, 0) != 0
 
-    def choice(self, key: str, default: str, choices: Mapping[str, T]) -> T:
+    def choice[T](self, key: str, default: str, choices: Mapping[str, T]) -> T:
         self._read.add(key)
         word = self.values.get(key, default)
         if word not in choices:
             self.refuse(f"{key} {word[:40]!r} is not supported. These are: {', '.join(choices)}.", key)
         return choices[word]
 
-    def refuse_unread(self, harmless: Collection[str], neutral: Mapping[str, float]) -> None:
-        """Pass over the `harmless` keys, and the `neutral` ones that have the value given."""
+    def refuse_unread(self) -> None:
         for key, value in self.values.items():
-            if key in self._read or key in harmless:
+            if key in self._read or key in TRAINING_ONLY:
                 continue
-            if key not in neutral or not _NUMBER.fullmatch(value) or float(value) != neutral[key]:
+            if key not in NEUTRAL or not _NUMBER.fullmatch(value) or float(value) != NEUTRAL[key]:
                 setting = f"{key}={value}"[:60]
                 self.refuse(f"{setting!r} in [{self.kind}] is not supported, and may change the result.", key)
 
-    def _one(self, key: str, values: list[T]) -> T:
+    def _one[T](self, key: str, values: list[T]) -> T:
         if len(values) > 1:
             self.refuse(f"'{key}' takes one number, not {len(values)}.", key)
         return values[0]
@@ -103,9 +121,9 @@ def read_sections(path: Path) -> list[Section]:
                 raise ModelError(f"{path} has more than {MAX_SECTIONS} sections, which is the limit.")
             sections.append(Section(path, number, _ALIASES.get(line[1:-1], line[1:-1])))
         elif not (equals and sections):
+            expected = "[section] or key=value" if sections else "[section]"
             raise ModelError(
-                f"{path}, line {number}: expected a Darknet [section]{' or key=value' if sections else ''}, "
-                f"not {text.strip()[:40]!r}."
+                f"{path}, line {number}: expected a Darknet {expected}, not {text.strip()[:40]!r}."
             )
         elif key not in sections[-1].values:  # Darknet takes the first of a repeated key
             sections[-1].values[key], sections[-1].lines[key] = value, number

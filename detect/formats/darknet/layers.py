@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from detect.formats.darknet.builder import Head, SectionBuilder
 from detect.formats.darknet.cfg import Section
-from detect.formats.darknet.network import Head, Layer
 from detect.formats.darknet.weights import zeros
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Affine, Binary
 from detect.graph.movement import Concat, Constant, Slice
@@ -32,11 +32,11 @@ def _activation(section: Section, default: str = "linear") -> Activate | None:
     return None if activation == LINEAR else Activate(activation)
 
 
-def _times(factor: float, channels: int) -> Affine | None:
+def _scaling(factor: float, channels: int) -> Affine | None:
     return None if factor == 1 else Affine(np.broadcast_to(np.float32(factor), channels), zeros(channels))
 
 
-def convolutional(layer: Layer) -> str:
+def convolutional(layer: SectionBuilder) -> str:
     section, weights, source = layer.section, layer.network.weights, layer.previous()
     filters, size, stride, groups = (section.integer(k, 1) for k in ("filters", "size", "stride", "groups"))
     padding = section.integer("padding", 0, least=0)
@@ -52,7 +52,7 @@ def convolutional(layer: Layer) -> str:
     return layer.finish([source], conv, norm, _activation(section, "logistic"))
 
 
-def maxpool(layer: Layer) -> str:
+def maxpool(layer: SectionBuilder) -> str:
     stride = layer.section.integer("stride", 1)
     size = layer.section.integer("size", stride)
     padding = layer.section.integer("padding", size - 1, least=0)
@@ -63,70 +63,73 @@ def maxpool(layer: Layer) -> str:
     return layer.finish([layer.previous()], pool)
 
 
-def avgpool(layer: Layer) -> str:
+def avgpool(layer: SectionBuilder) -> str:
     return layer.finish([layer.previous()], GlobalPool("average"))
 
 
-def route(layer: Layer) -> str:
+def route(layer: SectionBuilder) -> str:
     section = layer.section
     sources = [layer.source(index, "layers") for index in section.integers("layers")]
     groups, group = section.integer("groups", 1), section.integer("group_id", 0, least=0)
     if group >= groups:
         section.refuse(f"there is no group {group} among {groups}.", "group_id")
 
-    def part(source: str) -> Slice | None:
+    def part(source: str) -> Slice:
         width, rest = divmod(layer.shape(source)[0], groups)
         if rest:
             section.refuse(f"the channels of {source} do not divide into {groups} groups.", "groups")
-        return Slice(1, group * width, (group + 1) * width) if groups > 1 else None
+        return Slice(1, group * width, (group + 1) * width)
 
     if len(sources) == 1:
-        return layer.finish(sources, part(sources[0]))
-    parts = [layer.step(f"part{i}", cut, s) if (cut := part(s)) else s for i, s in enumerate(sources)]
-    return layer.finish(parts, Concat(1))
+        return layer.finish(sources, part(sources[0]) if groups > 1 else None)
+    if groups > 1:
+        sources = [layer.add(f"part{index}", part(source), source) for index, source in enumerate(sources)]
+    return layer.finish(sources, Concat(1))
 
 
-def shortcut(layer: Layer) -> str:
+def shortcut(layer: SectionBuilder) -> str:
     """alpha·previous + beta·other where the two overlap; the rest of the previous layer passes through."""
     section, previous = layer.section, layer.previous()
     other = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
     channels = layer.shape(previous)[0]
     shared = min(channels, layer.shape(other)[0])
-    own = layer.step("shared", Slice(1, 0, shared), previous) if channels > shared else previous
+    own = layer.add("shared", Slice(1, 0, shared), previous) if channels > shared else previous
     if layer.shape(other)[0] > shared:
-        other = layer.step("cut", Slice(1, 0, shared), other)
-    if beta := _times(section.number("beta", 1), shared):
-        other = layer.step("beta", beta, other)
+        other = layer.add("cut", Slice(1, 0, shared), other)
+    if beta := _scaling(section.number("beta", 1), shared):
+        other = layer.add("beta", beta, other)
     own, other = _on_one_grid(layer, own, other, section.number("alpha", 1))
     if channels == shared:
         return layer.finish([own, other], Binary("add"), _activation(section))
-    parts = [layer.step("add", Binary("add"), own, other), layer.step("rest", Slice(1, shared), previous)]
+    parts = [layer.add("add", Binary("add"), own, other), layer.add("rest", Slice(1, shared), previous)]
     return layer.finish(parts, Concat(1), _activation(section))
 
 
-def _on_one_grid(layer: Layer, own: str, other: str, alpha: float) -> tuple[str, str]:
+def _on_one_grid(layer: SectionBuilder, own: str, other: str, alpha: float) -> tuple[str, str]:
     """A shortcut's two terms. Darknet steps through the larger map by the whole ratio of the sizes."""
     (channels, height, width), (_, other_height, other_width) = layer.shape(own), layer.shape(other)
     if (step := other_height // height) and step == other_width // width:
         if (height, width) != (other_height, other_width):
-            other = layer.step("rows", Slice(2, 0, height * step, step), other)
-            other = layer.step("columns", Slice(3, 0, width * step, step), other)
-        return layer.step("alpha", times, own) if (times := _times(alpha, channels)) else own, other
+            other = layer.add("rows", Slice(2, 0, height * step, step), other)
+            other = layer.add("columns", Slice(3, 0, width * step, step), other)
+        if scaling := _scaling(alpha, channels):
+            own = layer.add("alpha", scaling, own)
+        return own, other
 
     step = height // other_height
     if (height, width) != (other_height * step, other_width * step):
         layer.section.refuse(f"cannot add a {other_height}×{other_width} map to a {height}×{width} one.")
-    other = layer.step("spread", Upsample((step, step)), other)
+    other = layer.add("spread", Upsample((step, step)), other)
     for axis, size in ((2, height), (3, width)):
         shape = (1, 1, size, 1) if axis == 2 else (1, 1, 1, size)
         stepped_on = Constant((np.arange(size) % step == 0).astype(np.float32).reshape(shape))
-        other = layer.step(f"masked{axis}", Binary("mul"), other, layer.step(f"mask{axis}", stepped_on))
+        other = layer.add(f"masked{axis}", Binary("mul"), other, layer.add(f"mask{axis}", stepped_on))
     if alpha != 1:
         layer.section.refuse("'alpha' is not supported in a shortcut from a smaller map.", "alpha")
     return own, other
 
 
-def scale_channels(layer: Layer) -> str:
+def scale_channels(layer: SectionBuilder) -> str:
     section, factors = layer.section, layer.previous()
     source = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
     if layer.shape(factors) != (layer.shape(source)[0], 1, 1):
@@ -134,22 +137,22 @@ def scale_channels(layer: Layer) -> str:
     return layer.finish([source, factors], Binary("mul"), _activation(section))
 
 
-def upsample(layer: Layer) -> str:
+def upsample(layer: SectionBuilder) -> str:
     source, stride = layer.previous(), layer.section.integer("stride", 2)
-    scale = _times(layer.section.number("scale", 1), layer.shape(source)[0])
+    scale = _scaling(layer.section.number("scale", 1), layer.shape(source)[0])
     return layer.finish([source], scale, Upsample((stride, stride)))
 
 
-def reorg(layer: Layer) -> str:
+def reorg(layer: SectionBuilder) -> str:
     op = Reorg(layer.section.integer("stride", 1), space_to_depth=layer.section.kind == "reorg3d")
     return layer.finish([layer.previous()], op)
 
 
-def dropout(layer: Layer) -> str:
+def dropout(layer: SectionBuilder) -> str:
     return layer.previous()
 
 
-def region(layer: Layer) -> str:
+def region(layer: SectionBuilder) -> str:
     section = layer.section
     op = Region(
         _anchors(section),
@@ -159,7 +162,7 @@ def region(layer: Layer) -> str:
     return _head(layer, op)
 
 
-def yolo(layer: Layer) -> str:
+def yolo(layer: SectionBuilder) -> str:
     section = layer.section
     anchors = _anchors(section)
     mask = section.integers("mask", list(range(len(anchors))))
@@ -177,7 +180,7 @@ def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
     return tuple((sizes[2 * i], sizes[2 * i + 1]) for i in range(count))
 
 
-def _head(layer: Layer, op: Region, *image: str) -> str:
+def _head(layer: SectionBuilder, op: Region, *image: str) -> str:
     section, source = layer.section, layer.previous()
     classes, channels = section.integer("classes", 20), layer.shape(source)[0]
     if channels != (needed := len(op.anchors) * (5 + classes)):
@@ -193,7 +196,7 @@ def _head(layer: Layer, op: Region, *image: str) -> str:
     return layer.finish([source, *image], op)
 
 
-LAYERS: dict[str, Callable[[Layer], str]] = {
+LAYERS: dict[str, Callable[[SectionBuilder], str]] = {
     "convolutional": convolutional,
     "maxpool": maxpool,
     "avgpool": avgpool,

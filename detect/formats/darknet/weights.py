@@ -33,7 +33,7 @@ class Weights:
     def __init__(self, path: Path | None, deviation: Deviation = training_deviation) -> None:
         self._path, self._deviation = path, deviation
         self._values, self._header, self._size, self._taken = zeros(0), 20, 0, 0
-        self._is_sound = True
+        self._all_finite = True
         if path is None:
             return
         data = np.asarray(np.memmap(path, np.uint8, "r"))
@@ -53,7 +53,7 @@ class Weights:
         return self._values[start : self._taken].reshape(shape)
 
     def take_bias(self, filters: int) -> Floats:
-        return self._watched(self.take(filters))
+        return self._checked(self.take(filters))
 
     def take_batch_norm(self, filters: int) -> Affine:
         bias, gamma, mean, variance = self.take(4, filters)
@@ -61,7 +61,7 @@ class Weights:
             return Affine(zeros(filters), zeros(filters))
         with np.errstate(all="ignore"):
             scale = gamma / self._deviation(variance)
-            return Affine(scale, self._watched(bias - mean * scale))
+            return Affine(scale, self._checked(bias - mean * scale))
 
     def check(self, network: Path) -> None:
         """Refuse a file that does not hold exactly what was taken."""
@@ -72,10 +72,10 @@ class Weights:
                 f"{self._path} has {self._size} bytes, but {network} needs {expected}. "
                 f"The file {cause} to another network or number of classes."
             )
-        if not self._is_sound:
+        if not self._all_finite:
             raise ModelError(f"{self._path} holds NaN or infinity: it is damaged, or its training diverged.")
 
-    def _watched(self, values: Floats) -> Floats:
+    def _checked(self, values: Floats) -> Floats:
         # Training that diverges spoils the biases too, so the filters need not be read at each start.
-        self._is_sound &= bool(np.isfinite(values).all())
+        self._all_finite &= bool(np.isfinite(values).all())
         return values

@@ -1,13 +1,11 @@
 """Small SSD and Faster R-CNN models, from a photo or from feature maps to boxes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from detect import Detector
 from detect.errors import InputError, ModelError
-from detect.formats.config import Config
+from detect.formats.config import Config, Input
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
 from detect.runtime.device import open_device
 from detect.runtime.discovery import choose_device
@@ -97,7 +95,9 @@ def test_faster_rcnn_takes_any_photo_without_compiling_again(tmp_path, network):
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_a_batch_gives_each_photo_its_own_boxes(tmp_path, network):
-    model = load(tmp_path, NETWORKS[network], WEIGHTS, replace(SETTINGS, fit="stretch"))
+    model = load(
+        tmp_path, NETWORKS[network], WEIGHTS, Config(options=SETTINGS.options, input=Input(fit="stretch"))
+    )
     photos = [photo(60 + index, 90) for index in range(3)]
     detector = Detector(model, batch=3)
     assert detector.batch_size == 3

@@ -235,4 +235,4 @@ def test_any_edit_loads_or_is_refused(tmp_path_factory, edits):
     except ModelError as error:
         assert "net.prototxt" in str(error) or "input size" in str(error)
     else:
-        assert model.graph.shapes[model.graph.outputs[0]][2] == 8
+        assert model.graph.shapes[model.nms.inputs[0]][-1] == 4

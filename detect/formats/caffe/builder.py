@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from detect.arrays import Floats
-from detect.formats.caffe.network import MAX_LAYERS, Layer
 from detect.formats.caffe.prototxt import Block
 from detect.formats.caffe.weights import Weights
+from detect.formats.caffe.wiring import MAX_LAYERS, Layer
 from detect.graph.graph import MAX_ELEMENTS, Graph
 from detect.graph.op import Op, Shape, require, show
 
@@ -17,7 +17,7 @@ MAX_CHANNELS = 1 << 15
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerBuilder:
     """One layer on its way into the graph."""
 
     graph: Graph
@@ -51,15 +51,16 @@ class Step:
         name = unused_name(self.graph, f"{self.name}/{part}") if part else self.name
         return self.graph.add(name, op, *(inputs or [self.source]))
 
-    def weights(self, *shapes: Shape, stand_ins: tuple[float, ...] = (0, 0)) -> list[Floats]:
-        """The layer's arrays, which must have these shapes; `stand_ins` fill them when there is no file."""
+    def weights(self, *shapes: Shape, placeholders: tuple[float, ...] = (0, 0)) -> list[Floats]:
+        """The layer's arrays, which must have these shapes; `placeholders` fill them when there is no file."""
         for shape in shapes:
             require(
                 min(shape) > 0 and shape[0] <= MAX_CHANNELS and prod(shape) <= MAX_ELEMENTS,
                 f"would have weights of {show(shape)}, which is empty or beyond the limit",
             )
         if self.stored is None:
-            return [np.broadcast_to(np.float32(v), s) for v, s in zip(stand_ins, shapes, strict=False)]
+            pairs = zip(placeholders, shapes, strict=False)
+            return [np.broadcast_to(np.float32(value), shape) for value, shape in pairs]
         arrays = self.stored(self.layer.name)
         require(arrays, "has no weights in the weights file, which may belong to another network")
         require(
@@ -70,7 +71,7 @@ class Step:
         return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
 
 
-Converter = Callable[[Step], str | list[str]]
+Converter = Callable[[LayerBuilder], str | list[str]]
 """Appends a layer's nodes, and gives the tensor of each top."""
 
 

@@ -51,15 +51,13 @@ class Layer:
 
 
 @contextmanager
-def blaming(name: str, line: int) -> Iterator[None]:
-    """Say which layer a problem is about."""
+def locating_errors(name: str, line: int) -> Iterator[None]:
+    """Say which layer and line a problem is about."""
     try:
         yield
     except ModelError as error:
-        problem = str(error)
-        if problem[0].islower():
-            problem = f"Layer '{name}' {problem}."
-        raise ModelError(f"line {line}: {problem}") from None
+        message = str(error) if error.location else f"Layer '{name}' {error}."
+        raise ModelError(message, f"line {line}") from None
 
 
 def read_layers(net: Block) -> list[Layer]:
@@ -71,7 +69,7 @@ def read_layers(net: Block) -> list[Layer]:
     newest = {layer.name: Blob(layer.name, layer) for layer in layers}
     for block in blocks:
         name = block.text("name", "")
-        with blaming(name, block.line):
+        with locating_errors(name, block.line):
             if not _runs_at_test_time(block):
                 continue
             layer = Layer(name, block.text("type"), block, block.texts("top"))

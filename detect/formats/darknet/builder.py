@@ -18,7 +18,7 @@ class Head:
 
 
 @dataclass
-class Network:
+class GraphBuilder:
     graph: Graph
     weights: Weights
     outputs: list[str] = field(default_factory=list)
@@ -27,10 +27,10 @@ class Network:
 
 
 @dataclass
-class Layer:
+class SectionBuilder:
     """One section, on its way to becoming nodes. The last takes the layer's name, as in `conv_12`."""
 
-    network: Network
+    network: GraphBuilder
     section: Section
     name: str
 
@@ -50,18 +50,18 @@ class Layer:
         """(channels, height, width)."""
         return self.network.graph.shapes[tensor][1:]
 
-    def step(self, label: str, op: Op, *inputs: str) -> str:
+    def add(self, label: str, op: Op, *inputs: str) -> str:
         """Add a node on the way to the layer's output."""
-        return self._add(f"{self.name}/{label}", op, *inputs)
+        return self._add_node(f"{self.name}/{label}", op, *inputs)
 
     def finish(self, inputs: list[str], *ops: Op | None) -> str:
         """Chain the ops that are not None. With no op, the one input is the output."""
         chain = [op for op in ops if op]
         for op in chain[:-1]:
-            inputs = [self.step(op.kind, op, *inputs)]
-        return self._add(self.name, chain[-1], *inputs) if chain else inputs[0]
+            inputs = [self.add(op.kind, op, *inputs)]
+        return self._add_node(self.name, chain[-1], *inputs) if chain else inputs[0]
 
-    def _add(self, name: str, op: Op, *inputs: str) -> str:
+    def _add_node(self, name: str, op: Op, *inputs: str) -> str:
         try:
             return self.network.graph.add(name, op, *inputs)
         except ModelError as error:
