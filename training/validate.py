@@ -5,7 +5,7 @@ from torch import Tensor
 
 from detect.detections import Detections
 from detect.evaluation.dataset import Label
-from detect.evaluation.voc07 import average_precisions
+from detect.evaluation.metrics import voc07_average_precisions
 from training.boxes import survivors
 from training.heads import CLASSES, Network
 from training.network import SIZE
@@ -32,6 +32,6 @@ def validate(network: Network, photos: Photos) -> dict[str, float]:
     rows = zip(photos.classes.tolist(), photos.boxes.tolist(), photos.difficult.tolist(), strict=True)
     truth = [[Label(*label) for label in zip(*row, strict=True) if any(label[1])] for row in rows]
     return {
-        head: round(100 * sum(filter(None, average_precisions(truth, found, CLASSES))) / CLASSES, 1)
+        head: round(100 * sum(filter(None, voc07_average_precisions(truth, found, CLASSES))) / CLASSES, 1)
         for head, found in detect_with_each_head(network, photos.pixels).items()
     }

@@ -1,6 +1,47 @@
 """Scores a model on labelled photos."""
 
-from detect.evaluation.formats import read_dataset
+from os import PathLike
+from pathlib import Path
+
+from detect.errors import InputError
+from detect.evaluation.coco_file import read_coco
+from detect.evaluation.dataset import Dataset
 from detect.evaluation.scoring import Report, evaluate
+from detect.evaluation.voc_folder import annotation_folder, read_voc
+from detect.evaluation.yolo_folder import read_yolo
 
 __all__ = ["Report", "evaluate", "read_dataset"]
+
+
+def read_dataset(
+    path: str | PathLike[str], *, split: str | None = None, images: str | PathLike[str] | None = None
+) -> Dataset:
+    """A VOC folder, a COCO .json file, or YOLO labels. `images` is the photos' folder, if they lie apart."""
+    path, photos = Path(path), None if images is None else Path(images)
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if photos and not photos.is_dir():
+        raise InputError(f"{photos} is not a folder.")
+    dataset = _read(path, split, photos)
+    if not dataset.photos:
+        raise InputError(
+            f"{photos or path} has no photos. If they lie elsewhere, give their folder as --images."
+        )
+    if not any(photo.labels for photo in dataset.photos):
+        raise InputError(f"{path} has no labelled object for any of its photos.")
+    return dataset
+
+
+def _read(path: Path, split: str | None, images: Path | None) -> Dataset:
+    if path.is_dir():
+        if any(annotation_folder(path).glob("[!.]*.xml")):
+            return read_voc(path, split, images)
+        exported = [*path.glob("*coco.json")]
+        return _read(exported[0], split, images) if len(exported) == 1 else read_yolo(path, split, images)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_yolo(path, split, images)
+    if path.suffix.lower() != ".json":
+        raise InputError(f"{path} is not a data set. Give a folder, a COCO .json file or a YOLO .yaml file.")
+    if split:
+        raise InputError(f"{path} is a COCO file, which holds one split: leave out --split.")
+    return read_coco(path, images)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from detect.errors import InputError
-from detect.evaluation.dataset import Dataset, Label, LabelledPhoto
-from detect.evaluation.files import corners, parsing, stated_size
+from detect.evaluation.dataset import Dataset, Label, LabelledPhoto, corners, parsing, stated_size
 
 
 def read_coco(path: Path, images: Path | None = None) -> Dataset:
@@ -45,7 +44,8 @@ def _by_id(content: dict[str, Any], key: str) -> dict[Any, Any]:
 def _label(annotation: Any, class_id: int) -> Label:
     left, top, width, height = map(float, annotation["bbox"])
     box = corners(left, top, left + width, top + height)
-    return Label(class_id, box, bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0))
+    is_crowd = bool(int(annotation.get("iscrowd") or 0))
+    return Label(class_id, box, is_crowd, area=float(annotation.get("area") or 0))
 
 
 def _photo_folder(path: Path, files: list[str]) -> Path:

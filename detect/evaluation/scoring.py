@@ -1,6 +1,7 @@
 """Runs a detector over a data set and scores what it finds."""
 
-from collections import Counter, deque
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -8,25 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from detect.arrays import Pixels
+import detect
 from detect.detections import Detections
 from detect.errors import InputError
-from detect.evaluation import coco, voc07
-from detect.evaluation.classes import class_key, positions
 from detect.evaluation.dataset import Dataset, Label, LabelledPhoto, Metric
-from detect.media.photos import read_photo
+from detect.evaluation.metrics import Scores, Truth, coco_average_precisions, voc07_average_precisions
+from detect.media.sources import find_sources
+from detect.outputs.result import Result
 
 if TYPE_CHECKING:
     from detect.detector import Detector
 
-_NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int64), ())
+# Where VOC's and Darknet's word differs from COCO's.
+_SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
 @dataclass(frozen=True)
 class ClassScore:
     name: str
     objects: int
-    figures: coco.Scores
+    figures: Scores
     """`ap`, and for COCO its variants, in percent."""
 
 
@@ -46,7 +48,7 @@ class Report:
         return self.means["ap"] or 0.0
 
     @property
-    def means(self) -> coco.Scores:
+    def means(self) -> Scores:
         columns = {key: [row.figures[key] for row in self.classes] for key in self.classes[0].figures}
         known = {key: [value for value in column if value is not None] for key, column in columns.items()}
         return {key: fmean(values) if values else None for key, values in known.items()}
@@ -69,35 +71,47 @@ def evaluate(
     objects = _object_counts(dataset)
     names, unknown = _shared_classes(list(objects), detector)
     from_model, from_labels = np.array(positions(detector.names, names)), positions(dataset.names, names)
-
-    found = [_NOTHING] * len(dataset.photos)
-    sizes, failures = [(1, 1)] * len(found), []
-    under_way: deque[int] = deque()
-
-    def usable_photos() -> Iterator[Pixels]:
-        for index, photo in enumerate(dataset.photos):
-            try:
-                pixels = _read(photo)
-            except InputError as error:
-                failures.append(str(error))
-                continue
-            sizes[index] = pixels.shape[1], pixels.shape[0]
-            under_way.append(index)
-            yield pixels
-
-    for boxes in detector.map(usable_photos()):
-        index = under_way.popleft()
-        boxes = replace(boxes, class_id=from_model[boxes.class_id], names=names)
-        found[index] = boxes[boxes.class_id >= 0]
-        on_progress(index + 1, len(found))
-
-    truth = [
-        _scored_labels(photo.labels, from_labels, size if dataset.fractional else (1, 1))
-        for photo, size in zip(dataset.photos, sizes, strict=True)
-    ]
+    truth, found, failures = [], [], []
+    for photo, result in zip(dataset.photos, _results(detector, dataset.photos), strict=True):
+        if error := result.error or _size_mismatch(photo, result):
+            failures.append(f"{photo.path}: {error}")
+            result = Result.failure(result.source, error)
+        boxes = replace(result.detections, class_id=from_model[result.detections.class_id], names=names)
+        found.append(boxes[boxes.class_id >= 0])
+        unit = (result.width or 1, result.height or 1) if dataset.fractional else (1, 1)
+        truth.append(_scored_labels(photo.labels, from_labels, unit))
+        on_progress(len(found), len(dataset.photos))
     scores = _percentages(dataset.metric, truth, found, len(names))
     classes = [ClassScore(name, objects[name], row) for name, row in zip(names, scores, strict=True)]
     return Report(dataset.metric, len(found), classes, unknown, failures)
+
+
+def _results(detector: "Detector", photos: Sequence[LabelledPhoto]) -> Iterator[Result]:
+    """One for each photo. A name in a label file must not be taken for a folder, a wildcard or a video."""
+    paths = [photo.path.absolute() for photo in photos]
+    usable = {path for path in paths if path.is_file() and next(find_sources(path)).kind == "photo"}
+    results = detect.stream(detector, [path for path in paths if path in usable])
+    for path in paths:
+        yield next(results) if path in usable else Result.failure(str(path), "there is no such photo")
+
+
+def _size_mismatch(photo: LabelledPhoto, result: Result) -> str | None:
+    if photo.size in (None, (result.width, result.height)):
+        return None
+    stated = "×".join(map(str, photo.size or ()))
+    return f"it is {result.width}×{result.height} when upright, but its labels are for {stated}"
+
+
+def _class_key(name: str) -> str:
+    """The same for names that differ only in case, spacing or dialect: `Potted Plant` is `pottedplant`."""
+    key = re.sub(r"[\s_-]+", "", name.casefold())
+    return _SYNONYMS.get(key, key)
+
+
+def positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """Where each class stands in `among`, or -1. Classes that share a name count as one."""
+    index = {_class_key(name): position for position, name in enumerate(among)}
+    return [index.get(_class_key(name), -1) for name in names]
 
 
 def _object_counts(dataset: Dataset) -> dict[str, int]:
@@ -111,29 +125,18 @@ def _object_counts(dataset: Dataset) -> dict[str, int]:
 def _shared_classes(labelled: list[str], detector: "Detector") -> tuple[list[str], list[str]]:
     """The labelled classes that the detector looks for, and those that its model lacks."""
     sought = [detector.names[index] for index in detector.settings["classes"] or range(len(detector.names))]
-    known, wanted = set(map(class_key, detector.names)), set(map(class_key, sought))
-    shared = [name for name in labelled if class_key(name) in wanted]
+    known, wanted = set(map(_class_key, detector.names)), set(map(_class_key, sought))
+    shared = [name for name in labelled if _class_key(name) in wanted]
     if not shared:
         raise InputError(
             f"The labels ({_some(labelled)}) and the model ({_some(sought)}) have no class in common. "
             "If they only spell them differently, rename the model's classes with --names."
         )
-    return shared, [name for name in labelled if class_key(name) not in known]
+    return shared, [name for name in labelled if _class_key(name) not in known]
 
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join([*names[:5], "..."] if len(names) > 5 else names)
-
-
-def _read(photo: LabelledPhoto) -> Pixels:
-    pixels = read_photo(photo.path).pixels
-    height, width, _ = pixels.shape
-    if photo.size is not None and photo.size != (width, height):
-        raise InputError(
-            f"{photo.path} is {width}×{height} when upright, "
-            f"but its labels are for {photo.size[0]}×{photo.size[1]}."
-        )
-    return pixels
 
 
 def _scored_labels(labels: Sequence[Label], class_ids: Sequence[int], unit: tuple[int, int]) -> list[Label]:
@@ -147,11 +150,9 @@ def _scored_labels(labels: Sequence[Label], class_ids: Sequence[int], unit: tupl
     ]
 
 
-def _percentages(
-    metric: Metric, truth: Sequence[Sequence[Label]], found: Sequence[Detections], classes: int
-) -> list[coco.Scores]:
+def _percentages(metric: Metric, truth: Truth, found: Sequence[Detections], classes: int) -> list[Scores]:
     if metric == "coco":
-        scores = coco.average_precisions(truth, found, classes)
+        scores = coco_average_precisions(truth, found, classes)
     else:
-        scores = [{"ap": ap} for ap in voc07.average_precisions(truth, found, classes)]
+        scores = [{"ap": ap} for ap in voc07_average_precisions(truth, found, classes)]
     return [{key: value and 100 * value for key, value in row.items()} for row in scores]

@@ -4,10 +4,20 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from detect.errors import InputError
-from detect.evaluation.dataset import Dataset, Label, LabelledPhoto
-from detect.evaluation.files import corners, parsing, photos_under, read_lines, stated_size
+from detect.evaluation.dataset import (
+    Box,
+    Dataset,
+    Label,
+    LabelledPhoto,
+    corners,
+    parsing,
+    photos_under,
+    read_lines,
+    stated_size,
+)
 
-_Object = tuple[str, tuple[float, float, float, float], bool]
+type _Object = tuple[str, Box, bool]
+"""Its class, its corners, and whether it is difficult."""
 
 
 def annotation_folder(folder: Path) -> Path:

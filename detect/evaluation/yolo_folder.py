@@ -1,11 +1,22 @@
 """Reads YOLO labels: for each photo, a text file of `class cx cy w h` in fractions of its size."""
 
+__lazy_modules__ = ["yaml"]
+
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from detect.errors import InputError
-from detect.evaluation.dataset import Dataset, Label, LabelledPhoto
-from detect.evaluation.files import corners, parsing, photos_under, read_lines
+from detect.evaluation.dataset import (
+    Dataset,
+    Label,
+    LabelledPhoto,
+    corners,
+    parsing,
+    photos_under,
+    read_lines,
+)
 
 _MAX_FRACTION = 2  # labels may overhang the photo a little; pixels are far larger
 
@@ -39,8 +50,6 @@ def _class_list(folder: Path) -> Path:
 def _read_description(path: Path) -> dict[str, Any]:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return {"names": [line.strip() for line in read_lines(path)]}
-    import yaml
-
     with parsing(path, "a YOLO data set's description", yaml.YAMLError):
         # BaseLoader builds only text, lists and mappings, so a class called "no" or "1" keeps its name.
         description = yaml.load(path.read_bytes(), yaml.BaseLoader)
@@ -58,7 +67,8 @@ def _read_description(path: Path) -> dict[str, Any]:
 
 def _subfolder(folder: Path, kind: str, split: str | None) -> Path:
     part = split or "val"
-    for candidate in [f"{kind}/{part}", f"{part}/{kind}", part] + ([] if split else [kind, ""]):
+    unsplit = [] if split else [kind, ""]
+    for candidate in (f"{kind}/{part}", f"{part}/{kind}", part, *unsplit):
         if (folder / candidate).is_dir():
             return folder / candidate
     raise InputError(f"{folder} has no split called '{split}'.")
@@ -69,7 +79,8 @@ def _listed_photos(path: Path, description: dict[str, Any], split: str) -> list[
     with parsing(path, "a YOLO data set's description"):
         roots = (path.parent / description.get("path", ""), path.parent)
         photos = []
-        for entry in description[split] if isinstance(description[split], list) else [description[split]]:
+        entries = description[split]
+        for entry in entries if isinstance(entries, list) else [entries]:
             # Roboflow writes ../valid/images for a folder that lies beside the file.
             places = [root / entry for root in roots] + [path.parent / entry.removeprefix("../")]
             place = next(filter(Path.exists, places), None)
@@ -98,7 +109,8 @@ def _read_labels(named: Path, classes: int) -> list[Label]:
     labels = []
     for number, line in enumerate(read_lines(path), 1):
         try:
-            labels += [_label(line, classes)] if line.strip() else []
+            if line.strip():
+                labels.append(_label(line, classes))
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
     return labels

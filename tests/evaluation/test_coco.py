@@ -11,6 +11,7 @@ from pycocotools.cocoeval import COCOeval
 
 from detect import Detections
 from detect.evaluation import evaluate, read_dataset
+from detect.timing import Timing
 
 CATEGORIES = {4: "motorcycle", 17: "cat", 18: "dog", 90: "toothbrush"}  # the last is never labelled
 MODEL_CLASSES = {"dog": 18, "toothbrush": 90, "motorbike": 4, "cat": 17}
@@ -47,6 +48,7 @@ def replaying(scenes):
     return SimpleNamespace(
         names=list(MODEL_CLASSES),
         settings={"classes": None},
+        timing=Timing(),
         map=lambda photos: (scenes[pixels[0, 0, 0]][1] for pixels in photos),
     )
 

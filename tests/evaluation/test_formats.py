@@ -4,8 +4,8 @@ import pytest
 
 from detect.errors import InputError
 from detect.evaluation import read_dataset
-from detect.evaluation.classes import positions
 from detect.evaluation.dataset import Label
+from detect.evaluation.scoring import positions
 
 BOX = "<bndbox><xmin>11</xmin><ymin>21</ymin><xmax>50.0</xmax><ymax>60</ymax></bndbox>"
 VOC = f"<annotation><object><name>cat</name>{BOX}<part><name>head</name>{BOX}</part></object></annotation>"

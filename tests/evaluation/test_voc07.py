@@ -3,7 +3,7 @@ import pytest
 
 from detect import Detections
 from detect.evaluation.dataset import Label
-from detect.evaluation.voc07 import average_precisions
+from detect.evaluation.metrics import voc07_average_precisions as average_precisions
 
 A, B, ELSEWHERE = (0, 0, 10, 10), (20, 0, 30, 10), (50, 50, 60, 60)
 
