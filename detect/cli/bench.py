@@ -4,17 +4,17 @@ from typing import Annotated
 
 from typer import Argument
 
-from detect.cli.console import print_json, printable, stdout
-from detect.cli.options import DEFAULT_MODEL, DEVICE, Conf, DetectorFlags, Json, option
+from detect.cli.console import print_assumptions, print_json, printable, stdout
+from detect.cli.options import DEVICE, Json, option
 from detect.cli.progress import Bars
+from detect.options import DEFAULT_MODEL, Options, split_options
 
 
 def command(
-    flags: DetectorFlags,
+    options: Options,
     model: Annotated[
         str, Argument(metavar="MODEL", help="A name, a config, or a weights or network file.")
     ] = DEFAULT_MODEL,
-    conf: Conf = 0.25,
     seconds: Annotated[float, option(DEVICE, "How long to measure.", metavar="S")] = 2.0,
     as_json: Json = False,
 ) -> None:
@@ -26,10 +26,13 @@ def command(
     """
     from detect.cli.timing import print_ops
     from detect.pipeline.benchmark import benchmark
+    from detect.zoo.load import load_model
 
+    loading, running = split_options(options)
     with Bars() as bars:
-        loaded = flags.load(model, bars)
-        measured = benchmark(loaded, seconds, **flags.keywords() | {"conf": conf, "on_progress": bars})
+        loaded = load_model(model, weights="if_present", on_progress=bars, **loading)
+        print_assumptions(loaded)
+        measured = benchmark(loaded, seconds, on_progress=bars, **running)
     if as_json:
         print_json(measured.as_json())
         return

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -11,6 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from detect.outputs.text import printable as printable
+
+if TYPE_CHECKING:
+    from detect.model import Model
 
 stdout = Console(highlight=False, markup=False, emoji=False)
 stderr = Console(highlight=False, markup=False, emoji=False, stderr=True)
@@ -23,6 +26,11 @@ def print_json(value: Any) -> None:
 
 def print_note(message: object, style: str = "") -> None:
     stderr.print(Text("\n".join(map(printable, str(message).split("\n"))), style), soft_wrap=True)
+
+
+def print_assumptions(model: "Model") -> None:
+    for assumption in model.assumptions:
+        print_note(assumption, "yellow")
 
 
 def print_error(error: object) -> None:

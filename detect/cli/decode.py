@@ -6,12 +6,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from detect.cli.console import print_json, print_note, printable, stderr
+from detect.cli.console import print_assumptions, print_json, print_note, printable, stderr
 from detect.cli.options import (
-    DEFAULT_MODEL,
     OUTPUT,
-    Conf,
-    DetectorFlags,
     Json,
     ModelName,
     NoSave,
@@ -20,13 +17,13 @@ from detect.cli.options import (
     option,
 )
 from detect.cli.progress import Bars
+from detect.options import DEFAULT_MODEL, Options, split_options
 
 
 def command(
     maps: Annotated[Path, Argument(metavar="MAPS", help="NCHW maps: a .npy, or a .npz keyed by layer name.")],
-    flags: DetectorFlags,
+    options: Options,
     model: ModelName = DEFAULT_MODEL,
-    conf: Conf = 0.25,
     image: Annotated[
         Path | None,
         option(OUTPUT, "The photo that the maps came from: boxes are drawn on it.", metavar="FILE"),
@@ -44,16 +41,21 @@ def command(
     """
     from detect.cli.report import print_boxes, short_path
     from detect.cli.timing import print_ops, print_stages
+    from detect.detector import Detector
     from detect.errors import InputError
     from detect.media.maps import read_maps
     from detect.outputs.result import Result
     from detect.pipeline.decoding import Decoder
     from detect.pipeline.job import Job
+    from detect.zoo.load import load_model
 
     started = perf_counter()
     arrays = read_maps(maps)
+    loading, running = split_options(options)
     with Bars() as bars:
-        detector = flags.detector(flags.load(model, bars), conf=conf, timing=timing, on_progress=bars)
+        loaded = load_model(model, weights="if_present", on_progress=bars, **loading)
+        print_assumptions(loaded)
+        detector = Detector(loaded, timing=timing, on_progress=bars, **running)
         if image is None:
             height, width = detector.model.preprocessing.size
             job, result = None, Result(str(maps), detector.decode(arrays), width, height)

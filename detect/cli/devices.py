@@ -14,17 +14,11 @@ def command(as_json: Json = False) -> None:
     if as_json:
         print_json([{fact: getattr(device, fact) for fact in _FACTS} for device in devices])
     else:
-        rows = [
-            (
-                f"{'* ' * d.default}{d.index}",
-                d.name,
-                d.kind,
-                d.compute_units,
-                f"{d.memory / 2**30:.1f}",
-                f"{d.platform} {d.version}",
-            )
-            for d in devices
-        ]
+        rows = []
+        for device in devices:
+            number = f"* {device.index}" if device.default else device.index
+            memory, driver = f"{device.memory / 2**30:.1f}", f"{device.platform} {device.version}"
+            rows.append((number, device.name, device.kind, device.compute_units, memory, driver))
         stdout.print(table((">#", "Device", "Kind", ">Units", ">GiB", "Driver"), rows))
         print_note("* is the default. --device takes a number, gpu, cpu, or part of a name.", "dim")
     for hint in setup_hints():

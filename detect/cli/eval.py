@@ -1,15 +1,20 @@
-"""detect eval"""
+"""`detect eval DATASET`"""
+
+__lazy_modules__ = ["detect.cli.report", "detect.evaluation"]
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from detect.cli.console import print_error, print_json, print_note, stdout, table
-from detect.cli.options import DEFAULT_MODEL, FILTER, DetectorFlags, Json, ModelName, option
+import detect
+from detect.cli.app import INPUT_FAILED
+from detect.cli.console import print_assumptions, print_error, print_json, print_note, stdout, table
+from detect.cli.options import FILTER, Json, ModelName, option
 from detect.cli.progress import Bars
 from detect.cli.report import counted
 from detect.evaluation import Report, evaluate, read_dataset
+from detect.options import DEFAULT_MODEL, Options
 
 DATA = "Data set"
 _HEADINGS = {
@@ -31,7 +36,7 @@ def command(
             metavar="DATASET",
         ),
     ],
-    flags: DetectorFlags,
+    options: Options,
     split: Annotated[
         str | None,
         option(DATA, "Default: test for VOC, val for YOLO, or all if there is none.", metavar="NAME"),
@@ -46,16 +51,17 @@ def command(
             FILTER, "Keep boxes above this confidence. Default: 0.005 for VOC, else 0.001.", metavar="0..1"
         ),
     ] = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Score a model on labelled photos: VOC07 mAP for a VOC folder, COCO AP for COCO or YOLO labels."""
     labelled = read_dataset(dataset, split=split, images=images)
-    conf = labelled.confidence if conf is None else conf
+    options["conf"] = labelled.confidence if conf is None else conf
     with Bars() as bars:
-        detector = flags.detector(model, conf=conf, on_progress=bars)
+        detector = detect.Detector(model, on_progress=bars, **options)
+        print_assumptions(detector.model)
         report = evaluate(detector, labelled, lambda done, total: bars("Scoring", done, total, unit="photos"))
-    if json:
-        print_json(report.as_json() | {"model": model, "conf": conf})
+    if as_json:
+        print_json(report.as_json() | {"model": model, "conf": options["conf"]})
     else:
         _print_table(report)
     if report.unknown:
@@ -66,7 +72,11 @@ def command(
         print_note(
             f"{len(report.failures):,} of {report.photos:,} photos failed; their objects count as missed."
         )
-        raise typer.Exit(1)
+        raise typer.Exit(INPUT_FAILED)
+
+
+def _percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1f}"
 
 
 def _print_table(report: Report) -> None:
@@ -74,10 +84,7 @@ def _print_table(report: Report) -> None:
     rows.append(("mean", sum(row.objects for row in report.classes), report.means))
     scores = table(
         ["class", ">objects", *(f">{_HEADINGS[key]}" for key in report.means)],
-        (
-            [name, f"{objects:,}", *("–" if value is None else f"{value:.1f}" for value in figures.values())]
-            for name, objects, figures in rows
-        ),
+        ([name, f"{objects:,}", *map(_percent, figures.values())] for name, objects, figures in rows),
     )
     scores.rows[-1].style = "bold"
     stdout.print(scores)

@@ -37,14 +37,14 @@ def command(
         return
     rows = [
         (
-            m.name,
-            m.family,
-            m.classes,
-            f"{m.size / 1e6:.1f}" if m.size else "?",
-            m.licence,
-            "yes" if m.present else "no",
+            model.name,
+            model.family,
+            model.classes,
+            f"{model.size / 1e6:.1f}" if model.size else "?",
+            model.licence,
+            "yes" if model.present else "no",
         )
-        for m in models
+        for model in models
     ]
     stdout.print(table(("Name", "Family", ">Classes", ">MB", "Licence", "Present"), rows))
     print_note(f"Downloads are kept in {store.folder()}", "dim")

@@ -1,37 +1,30 @@
-"""Options that several commands share, each declared once.
+"""Options that several commands share.
 
-A command's parameter whose type is a dataclass stands for all of that class's fields:
+A command's parameter of type `Options` stands for the flags of all its entries, and one whose type is a dataclass
+for all of that class's fields:
 
-    def command(flags: DetectorFlags, model: ModelName = DEFAULT_MODEL, conf: Conf = 0.25) -> None:
-        with Bars() as bars:
-            detector = flags.detector(model, conf=conf, on_progress=bars)
+    def command(options: Options, model: ModelName = DEFAULT_MODEL) -> None:
+        detector = Detector(model, **options)
 """
 
-import inspect
-import math
-import re
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from enum import StrEnum
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from functools import wraps
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args, get_type_hints
 
 from typer import Option
 
 from detect.errors import InputError
+from detect.options import DEFAULTS, DeviceOptions, FilterOptions, Flag, ModelOptions, Options
 
-if TYPE_CHECKING:
-    from detect.detector import Detector
-    from detect.model import Model
-
-DEFAULT_MODEL = "builtin-yolo"
 MODEL, FILTER, DEVICE, OUTPUT = "Model", "What to keep", "Device and speed", "Output"
+_PANELS = {ModelOptions: MODEL, FilterOptions: FILTER, DeviceOptions: DEVICE}
 
 
-def option(panel: str, help: str, *names: str, **settings: Any) -> Any:
-    """An option, under one of the headings of --help."""
-    return Option(*names, help=help, rich_help_panel=panel, **settings)
+def option(panel: str | None, help: str, *names: str, metavar: str = "", **settings: Any) -> Any:
+    """An option, under one of the headings of --help. With no metavar, typer would print `<bool>` by a switch."""
+    return Option(*names, help=help, rich_help_panel=panel, metavar=metavar, **settings)
 
 
 ModelName = Annotated[
@@ -44,7 +37,6 @@ ModelName = Annotated[
         metavar="MODEL",
     ),
 ]
-Conf = Annotated[float, option(FILTER, "Keep boxes above this confidence.", metavar="0..1")]
 Json = Annotated[bool, option(OUTPUT, "Print JSON in place of tables.", "--json")]
 Output = Annotated[
     str | None, option(OUTPUT, "Where files go. Default: ./detections", "--output", "-o", metavar="DIR")
@@ -53,109 +45,54 @@ NoSave = Annotated[bool, option(OUTPUT, "Write no annotated photos or videos.", 
 ShowTiming = Annotated[bool, option(DEVICE, "Print the time per op and per stage.", "--timing")]
 
 
-class Channels(StrEnum):
-    rgb = "rgb"
-    bgr = "bgr"
+def _spelling(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-@dataclass(frozen=True)
-class DetectorFlags:
-    """All of Detector's settings but the model and the confidence, whose defaults differ by command."""
-
-    network: Annotated[
-        Path | None, option(MODEL, "The cfg or prototxt, if it is not beside the weights.", metavar="FILE")
-    ] = None
-    names: Annotated[Path | None, option(MODEL, "Class names, one per line.", metavar="FILE")] = None
-    imgsz: Annotated[
-        str | None, option(MODEL, "The network's input size: 416, or WIDTHxHEIGHT.", metavar="SIZE")
-    ] = None
-    letterbox: Annotated[
-        bool | None, option(MODEL, "Pad photos to that size, or stretch them.", "--letterbox/--stretch")
-    ] = None
-    channels: Annotated[Channels | None, option(MODEL, "The colour order that the model wants.")] = None
-    mean: Annotated[
-        str | None, option(MODEL, "The model gets (pixel - mean) * scale, in its order.", metavar="A,B,C")
-    ] = None
-    scale: Annotated[str | None, option(MODEL, "See --mean.", metavar="S[,S,S]")] = None
-    iou: Annotated[
-        float | None,
-        option(FILTER, "Of boxes that overlap more, keep the best. Default: the model's.", metavar="0..1"),
-    ] = None
-    classes: Annotated[
-        str | None, option(FILTER, "Only these classes, by name or number: person,car.", metavar="LIST")
-    ] = None
-    max_det: Annotated[int, option(FILTER, "The most boxes per photo.", metavar="N")] = 300
-    device: Annotated[
-        str | None, option(DEVICE, "A number or part of a name from `detect devices`.", metavar="D")
-    ] = None
-    half: Annotated[bool, option(DEVICE, "Store weights and maps as float16.", "--half")] = False
-    batch: Annotated[int | None, option(DEVICE, "Photos per launch. Default: by device.", metavar="N")] = None
-
-    def keywords(self) -> dict[str, Any]:
-        """The flags as Detector takes them."""
-        classes = self.classes and [name.strip() for name in self.classes.split(",") if name.strip()]
-        return asdict(self) | {
-            "imgsz": None if self.imgsz is None else parse_size(self.imgsz, "--imgsz"),
-            "channels": self.channels and self.channels.value,
-            "mean": None if self.mean is None else _parse_triple(self.mean, "--mean"),
-            "scale": None if self.scale is None else _parse_triple(self.scale, "--scale"),
-            "classes": classes or None,
-        }
-
-    def load(self, model: str, on_progress: Callable[[str, int, int], None]) -> "Model":
-        """The model with whatever weights are at hand, which may be none."""
-        from detect.options import ModelOptions
-        from detect.zoo.load import load_model
-
-        keywords = self.keywords()
-        options = {name: keywords[name] for name in ModelOptions.__annotations__}
-        return load_model(model, weights="if_present", on_progress=on_progress, **options)
-
-    def detector(self, model: Any, **settings: Any) -> "Detector":
-        keywords = self.keywords() | settings
-        from detect.detector import Detector
-
-        return Detector(model, **keywords)
+def _option_parameters() -> Iterator[Parameter]:
+    for group, panel in _PANELS.items():
+        for name, hint in get_type_hints(group, include_extras=True).items():
+            value_type, flag = get_args(hint)
+            names = f"{_spelling(name)}/{flag.opposite}" if flag.opposite else _spelling(name)
+            described = option(panel, flag.help, names, metavar=flag.metavar)
+            annotation = Annotated[str | None if flag.parse else value_type, described]  # type: ignore[valid-type]
+            yield Parameter(name, Parameter.KEYWORD_ONLY, default=DEFAULTS.get(name), annotation=annotation)
 
 
-def parse_size(text: str, flag: str) -> tuple[int, int]:
-    """416 or WIDTHxHEIGHT, as (height, width)."""
-    match = re.fullmatch(r"([1-9]\d{0,5})(?:[xX×]([1-9]\d{0,5}))?", text.strip())
-    if not match:
-        raise InputError(f"{flag} takes a size such as 416, or WIDTHxHEIGHT such as 640x384, not {text!r}")
-    return int(match[2] or match[1]), int(match[1])
-
-
-def _parse_triple(text: str, flag: str) -> tuple[float, ...]:
-    try:
-        fractions = [part.partition("/") for part in text.split(",")]
-        values = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
-    except (ValueError, ZeroDivisionError):
-        values = ()
-    if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
-        raise InputError(f"{flag} takes one number or three, such as 1/255 or 104,117,123, not {text!r}")
-    return values * (3 // len(values))
+def _parse_options(**values: Any) -> dict[str, Any]:
+    hints = get_type_hints(Options, include_extras=True)
+    for name, text in values.items():
+        flag: Flag = get_args(hints[name])[1]
+        if flag.parse and text is not None:
+            try:
+                values[name] = flag.parse(text)
+            except ValueError as expected:
+                raise InputError(f"{_spelling(name)} takes {expected}, not {text!r}") from None
+    return values
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command with each dataclass parameter spread into that class's fields, for typer to read."""
-    groups: dict[str, Any] = {}
-    spread: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-        else:
-            spread.append(parameter)
-    for group in groups.values():
-        spread += inspect.signature(group).parameters.values()
+    """The command with each group spread into its members, for typer to read.
+
+    A parameter of the command's own takes the place of a member with the same name.
+    """
+    own = signature(command).parameters
+    groups: dict[str, tuple[Callable[..., object], list[Parameter]]] = {}
+    for name, parameter in own.items():
+        if (group := parameter.annotation) is Options:
+            groups[name] = _parse_options, [one for one in _option_parameters() if one.name not in own]
+        elif isinstance(group, type) and is_dataclass(group):
+            groups[name] = group, list(signature(group).parameters.values())
+    spread = [parameter for name, parameter in own.items() if name not in groups]
+    spread += [member for _, members in groups.values() for member in members]
 
     @wraps(command)
     def gather(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        for name, (build, members) in groups.items():
+            values[name] = build(**{member.name: values.pop(member.name) for member in members})
         command(**values)
 
-    signature = inspect.Signature([p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in spread])
-    gather.__signature__ = signature  # type: ignore[attr-defined]
-    gather.__annotations__ = {p.name: p.annotation for p in spread}
+    keywords = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in spread]
+    gather.__signature__ = Signature(keywords)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return gather

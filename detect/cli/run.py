@@ -14,14 +14,11 @@ import typer
 
 import detect
 from detect.cli.app import COMMANDS, INPUT_FAILED, INTERRUPTED
-from detect.cli.console import print_error, print_note, printable, stderr
+from detect.cli.console import print_assumptions, print_error, print_note, printable, stderr
 from detect.cli.options import (
-    DEFAULT_MODEL,
     DEVICE,
     FILTER,
     OUTPUT,
-    Conf,
-    DetectorFlags,
     Json,
     ModelName,
     NoSave,
@@ -31,6 +28,7 @@ from detect.cli.options import (
 )
 from detect.cli.progress import Bars
 from detect.errors import DetectError, InputError
+from detect.options import DEFAULT_MODEL, Options
 
 if TYPE_CHECKING:
     from detect.cli.report import Report
@@ -41,10 +39,11 @@ if TYPE_CHECKING:
 _STARTING = "Waiting for a worker"
 
 
-def _print_version(wanted: bool) -> None:
+def _print_version(wanted: bool) -> bool:
     if wanted:
         print(f"detect {detect.__version__}")
         raise typer.Exit
+    return wanted
 
 
 def _complete_command(incomplete: str) -> list[str]:
@@ -89,10 +88,9 @@ def command(
             show_default=False,
         ),
     ],
-    flags: DetectorFlags,
+    options: Options,
     job_flags: JobFlags,
     model: ModelName = DEFAULT_MODEL,
-    conf: Conf = 0.25,
     as_json: Json = False,
     timing: ShowTiming = False,
     processes: Annotated[
@@ -100,7 +98,7 @@ def command(
     ] = 1,
     scheduler: Annotated[str | None, option(DEVICE, "Run on this Dask cluster.", metavar="ADDRESS")] = None,
     version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+        bool, option(None, "Print the version.", "--version", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Find objects in photos and videos, on any OpenCL device.
@@ -129,17 +127,17 @@ def command(
         detector: Any
         if has_workers:
             bars(_STARTING, 0, None)
-            settings = flags.keywords() | {"conf": conf}
-            detector = stack.enter_context(closing(_workers(scheduler, processes, model, settings)))
+            detector = stack.enter_context(closing(_workers(scheduler, processes, model, options)))
             bars(_STARTING, 1, 1)
         else:
             job.read_ahead()
-            detector = flags.detector(model, conf=conf, timing=timing, on_progress=bars)
+            detector = detect.Detector(model, timing=timing, on_progress=bars, **options)
+            print_assumptions(detector.model)
         loaded = perf_counter()
         _follow(job, detector, report, window)
     report.print_summary(perf_counter() - loaded)
     if report.images and not report.boxes:
-        print_note(_advice(model, conf, len(detector.names)))
+        print_note(_advice(model, options["conf"], len(detector.names)))
     _print_ending(job, report)
     if timing:
         from detect.cli.timing import print_ops, print_stages
@@ -160,7 +158,7 @@ def _with_stdin(sources: list[str]) -> Iterator[str]:
             yield source
 
 
-def _workers(scheduler: str | None, processes: int, model: str, settings: dict[str, Any]) -> "Workers":
+def _workers(scheduler: str | None, processes: int, model: str, settings: Options) -> "Workers":
     from detect.pipeline.cluster import Cluster
     from detect.pipeline.processes import Processes
 
