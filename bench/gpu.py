@@ -18,7 +18,9 @@ _TORCH = "bench.peers.torch_pipeline"
 
 
 def _against_pytorch(task: Task) -> Trial:
-    setup = partial(imported, _TORCH, "detect_with", lowered(task.graph), task.info, task.job)
+    setup = partial(
+        imported, _TORCH, "detect_with", lowered(task.graph, task.candidates), task.info, task.job
+    )
     return task.trial([Contender("PyTorch", setup, "torch", task.inputs.peers)], half=True)
 
 

@@ -66,9 +66,10 @@ class Inputs:
         source = name if name in BUILT_IN else self.file(name)
         model = load_model(source, imgsz=size, weights="if_present")
         model = model if model.has_weights else with_seeded_weights(model)
-        *nodes, last = model.graph.nodes
-        assert isinstance(last.op, Nms)
-        nodes.append(replace(last, op=replace(last.op, diou_beta=None)))
+        nms = model.nms
+        assert isinstance(nms.op, Nms)
+        plain = replace(nms, op=replace(nms.op, diou_beta=None))
+        nodes = [plain if node is nms else node for node in model.graph.nodes]
         return replace(model, graph=model.graph.rebuilt(nodes))
 
     def photos(self, count: int, crowded: bool, sized_for: Preprocessing | None) -> list[Pixels]:

@@ -1,7 +1,7 @@
 """Rows that take a model from uint8 arrays to boxes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,11 @@ class Case:
         words = [self.model]
         if self.size:
             words.append("x".join(map(str, dict.fromkeys(self.size[::-1]))))
-        return " ".join(words + [f"batch {self.batch}"] * (self.batch > 1) + ["crowded"] * self.crowded)
+        if self.batch > 1:
+            words.append(f"batch {self.batch}")
+        if self.crowded:
+            words.append("crowded")
+        return " ".join(words)
 
 
 class Task:
@@ -52,12 +56,14 @@ class Task:
         self.conf = 0.001 if case.crowded else 0.25
         graph = with_thresholds(model.graph, conf=self.conf, iou=None, classes=None, max_det=300)
         photos = inputs.photos(case.batch, case.crowded, model.preprocessing if case.presized else None)
-        nms = graph.nodes[-1].op
+        nms = replace(model, graph=graph).nms.op
         assert isinstance(nms, Nms)
         self.job = pipeline.Job(photos, model.preprocessing, nms, model.box_unit == "fraction")
         self.info = np.array([self.job.place.info(photos[0].shape[:2])] * case.batch, np.float32)
         shapes = {IMAGE: self.job.blank_input().shape, IMAGE_INFO: self.info.shape}
         self.graph = graph.rebuilt(inputs={name: shapes[name] for name in graph.inputs})
+        self.candidates = model.nms.inputs[:2]
+        """The tensors of boxes and of scores that NMS chooses from."""
 
     def trial(self, peers: Sequence[Contender], **options: Any) -> Trial:
         options |= {"conf": self.conf, "device": self.inputs.device}
@@ -78,7 +84,7 @@ class Task:
 
     @cached_property
     def _split(self) -> tuple[list[Graph], Head]:
-        return split(self.graph, self.info)
+        return split(self.graph, self.candidates[1], self.info)
 
 
 def _against_cpu_peers(case: Case, inputs: Inputs, scratch: Path) -> Trial:

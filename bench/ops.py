@@ -51,8 +51,9 @@ class Call:
     def trial(self, peers: Sequence[Contender], device: str, on_device: bool = False) -> Trial:
         setup = partial(ours.run_op, self.op.kind, self.arrays, self.arguments, device, on_device)
         moved = 4 * prod(self.graph().shapes["out0"]) + sum(array.nbytes for array in self.arrays)
-        bound_by_memory = not isinstance(self.op, Nms)
-        return Trial([Contender(OURS, setup, "detect"), *peers], arrays_differ, bytes=moved * bound_by_memory)
+        if isinstance(self.op, Nms):  # memory is not what bounds it
+            moved = 0
+        return Trial([Contender(OURS, setup, "detect"), *peers], arrays_differ, bytes=moved)
 
 
 def _noise(shape: Shape) -> Array:

@@ -73,8 +73,12 @@ def write_page(report: Record, page: Path = ROOT / "docs/speed.md") -> None:
 def _cells(entry: Record, peers: Sequence[str], limits: Mapping[str, float]) -> Iterator[str]:
     yield entry["name"]
     for name in (OURS, *peers):
-        text = _figure(entry["ms"][name]) if name in entry["ms"] else "–" * (name in entry["problems"])
-        yield f"**{text}**" if name == entry["fastest"] else text
+        if name not in entry["ms"]:
+            yield "–" if name in entry["problems"] else ""
+        elif name == entry["fastest"]:
+            yield f"**{_figure(entry['ms'][name])}**"
+        else:
+            yield _figure(entry["ms"][name])
     yield _ratio(entry)
     yield _targets(entry)
     least_ms = max(entry["flops"] / limits["gflops"], entry["bytes"] / limits["gbytes"]) / 1e6

@@ -30,11 +30,12 @@ def exported(stages: Sequence[Graph], runtime: Runtime, folder: Path) -> list[Ne
     return files
 
 
-def split(graph: Graph, info: Array) -> tuple[list[Graph], Head]:
+def split(graph: Graph, scores: str, info: Array) -> tuple[list[Graph], Head]:
+    """`scores` names the tensor that the model's NMS ranks by."""
+
     def nodes(*kinds: str) -> list[Node]:
         return [node for node in graph.nodes if node.op.kind in kinds]
 
-    scores = graph.nodes[-1].inputs[1]
     if regions := [(node.op, node.inputs) for node in graph.nodes if isinstance(node.op, Region)]:
         head = YoloHead([(op, op.anchor_space(*(graph.shapes[n] for n in names))) for op, names in regions])
         return [lowered(graph, [names[0] for _, names in regions])], head

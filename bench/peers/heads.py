@@ -66,11 +66,11 @@ class YoloHead:
             maps = output.reshape(len(op.anchors), -1, *output.shape[1:])
             anchor, row, column = _above(maps[:, 4], log(conf / (1 - conf)))
             raw = maps[anchor, :, row, column]
-            squashed = _sigmoid(raw)
-            scores = squashed[:, 4:5] * (
-                _softmax(raw[:, 5:]) if op.class_activation == "softmax" else squashed[:, 5:]
+            activated = _sigmoid(raw)
+            scores = activated[:, 4:5] * (
+                _softmax(raw[:, 5:]) if op.class_activation == "softmax" else activated[:, 5:]
             )
-            within = op.scale_xy * squashed[:, :2] - (op.scale_xy - 1) / 2
+            within = op.scale_xy * activated[:, :2] - (op.scale_xy - 1) / 2
             centres = (np.column_stack([column, row]) + within) / output.shape[:0:-1]
             sizes = np.exp(raw[:, 2:4]) * np.take(op.anchors, anchor, 0) / space[::-1]
             box, label = _above(scores, conf)

@@ -29,6 +29,7 @@ Step = tuple[str, Layer, Sequence[str]]
 
 
 def detect_with(graph: Graph, info: Array, job: Job) -> Work:
+    """The graph's outputs are the boxes and the scores that NMS chooses from."""
     torch.backends.cudnn.benchmark = True
     photos = [torch.from_numpy(photo) for photo in job.photos]
     pinned = torch.empty((len(photos), *photos[0].shape), dtype=torch.uint8, pin_memory=ON_GPU)
@@ -42,7 +43,7 @@ def detect_with(graph: Graph, info: Array, job: Job) -> Work:
             target.copy_(staged.copy_(photo), non_blocking=True)
         for run in runs:
             run()
-        rows = _suppressed(job.nms, values["corners"], values[graph.nodes[-1].inputs[1]])
+        rows = _suppressed(job.nms, values["corners"], values[graph.outputs[1]])
         return [
             job.on_photo(rows[rows[:, 6] == index, :6][: job.nms.max_kept]) for index in range(len(photos))
         ]
@@ -51,10 +52,10 @@ def detect_with(graph: Graph, info: Array, job: Job) -> Work:
 
 
 def _compiled(graph: Graph, values: dict[str, Tensor], job: Job) -> list[Callable[[], None]]:
-    """What to call, in order, to fill `values` with everything before the last Nms."""
+    """What to call, in order, to fill `values` with every tensor of the graph."""
     steps: list[Step] = [(IMAGE, _resize(job), ["photos"])]
     uncaptured = set()
-    for node in graph.nodes[:-1]:
+    for node in graph.nodes:
         if not node.reads:
             values[node.name] = constant(
                 reference.run(graph.rebuilt(outputs=[node.name]).pruned(), {})[node.name]
@@ -66,7 +67,7 @@ def _compiled(graph: Graph, values: dict[str, Tensor], job: Job) -> list[Callabl
             steps.append(
                 (node.name, layer(node.op, [graph.shapes[name] for name in node.inputs]), node.reads)
             )
-    steps.append(("corners", partial(_corners, job.nms), graph.nodes[-1].inputs[:1]))
+    steps.append(("corners", partial(_corners, job.nms), graph.outputs[:1]))
 
     def run(part: Sequence[Step]) -> None:
         for name, function, inputs in part:

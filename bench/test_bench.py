@@ -56,6 +56,7 @@ def test_only_peers_that_agree_are_timed():
 
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_an_exported_model_finds_our_boxes(model, tmp_path):
+    pytest.importorskip("onnxruntime")
     task = Task(Case(model), Inputs([], ROOT / "examples/astronaut.jpg", sys.executable, ""), tmp_path)
     ours, theirs = (one.setup()() for one in task.trial([task.peer(ONNX_RUNTIME)]).contenders)
     assert boxes_differ(ours, theirs) is None
