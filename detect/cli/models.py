@@ -21,7 +21,7 @@ def command(
 
     Downloads go to the folder in DETECT_MODELS_DIR, or else to your cache folder.
     """
-    from detect.zoo import named, store
+    from detect.zoo import named
 
     if download:
         with Bars() as bars:
@@ -47,4 +47,4 @@ def command(
         for model in models
     ]
     stdout.print(table(("Name", "Family", ">Classes", ">MB", "Licence", "Present"), rows))
-    print_note(f"Downloads are kept in {store.folder()}", "dim")
+    print_note(f"Downloads are kept in {named.models_folder()}", "dim")

@@ -11,13 +11,13 @@ from msgspec import structs
 from detect.errors import InputError, ModelError
 from detect.formats.config import Config, read_config
 from detect.formats.files import check_model_file, read_names
-from detect.formats.readers import DARKNET, ONNX, WHAT_TO_GIVE, format_of, has_suffix
+from detect.formats.readers import ONNX, WHAT_TO_GIVE, format_of, has_suffix
 from detect.graph.preprocessing import IMAGE_INFO
 from detect.model import Model
 from detect.options import ModelOptions
-from detect.zoo import companions, manifest, store
+from detect.zoo import companions, manifest, named
+from detect.zoo.corrections import corrected
 from detect.zoo.download import Progress
-from detect.zoo.named import named_configs, unknown_name
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class _Source:
     network: Path
     weights: Path | None
     config: Config = field(default_factory=Config)
+    entry: manifest.Entry | None = None
+    """Of a named model's weights."""
 
 
 def load_model(
@@ -45,10 +47,10 @@ def load_model(
     required, options = weights == "required", _checked(options)
     network = Path(given) if (given := options.get("network")) else None
     try:
-        if isinstance(model, str) and (path := named_configs().get(model)):
-            source = _named(path, network, required, on_progress)
+        if isinstance(model, str) and (path := named.named_configs().get(model)):
+            source = _named_source(path, network, required, on_progress)
         else:
-            source = _at_path(Path(model).expanduser(), network, required)
+            source = _source_at(Path(model).expanduser(), network, required)
         return _read(source, options, required)
     except OSError as error:
         raise ModelError(f"Cannot load {error.filename or model}: {error.strerror or error}.") from None
@@ -81,37 +83,37 @@ def _checked(options: ModelOptions) -> ModelOptions:
     return cast(ModelOptions, given)
 
 
-def _named(path: Path, network: Path | None, required: bool, on_progress: Progress | None) -> _Source:
+def _named_source(path: Path, network: Path | None, required: bool, on_progress: Progress | None) -> _Source:
     config = read_config(path)
-    network = network or store.fetch(config.files[0], on_progress)
-    wanted = config.weights and (required or store.location(config.weights).exists())
-    weights = store.fetch(config.files[-1], on_progress) if wanted else None
-    return _Source(path, network, weights, config)
+    network = network or named.fetch(named.network_name(config, required), on_progress)
+    wanted = config.weights and (required or named.location(config.weights).exists())
+    weights = named.fetch(config.files[-1], on_progress) if wanted else None
+    return _Source(path, network, weights, config, manifest.entries().get(config.files[-1]))
 
 
-def _at_path(path: Path, network: Path | None, required: bool) -> _Source:
+def _source_at(path: Path, network: Path | None, required: bool) -> _Source:
     if path.is_dir():
         raise ModelError(f"{path} is a folder. {WHAT_TO_GIVE}")
     if not path.exists() and path.name == str(path) and not path.suffix[1:].isalpha():
-        raise unknown_name(path.name, "There is no file or model called")
+        raise named.unknown_name(path.name, "There is no file or model called")
     check_model_file(path)
     if has_suffix(path, (".toml",)):
-        return _configured(path, network, required)
+        return _configured_source(path, network, required)
     if has_suffix(path, format_of(path, network).network_suffixes) and not network:
-        return _completed(path, path, None, required)
-    return _completed(path, network, path, required)
+        return _with_companion(path, path, None, required)
+    return _with_companion(path, network, path, required)
 
 
-def _configured(path: Path, network: Path | None, required: bool) -> _Source:
+def _configured_source(path: Path, network: Path | None, required: bool) -> _Source:
     config, folder = read_config(path), path.parent
     network = network or (folder / config.network if config.network else None)
     weights = folder / config.weights if config.weights else None
     if network and weights and not (required or weights.exists()):
         return _Source(path, network, None, config)
-    return replace(_completed(path, network, weights, required), config=config)
+    return replace(_with_companion(path, network, weights, required), config=config)
 
 
-def _completed(path: Path, network: Path | None, weights: Path | None, required: bool) -> _Source:
+def _with_companion(path: Path, network: Path | None, weights: Path | None, required: bool) -> _Source:
     """Look for whichever of the two files is not given."""
     for file in filter(None, (network, weights)):
         check_model_file(file)
@@ -132,11 +134,13 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
         check_model_file(file)
     format = format_of(weights, network)
     config = structs.replace(source.config, options=options, pixels_matter=required)
-    if weights and format is not DARKNET:
-        config = _with_published_input(config, weights)
+    entry = source.entry or (manifest.recognise(weights) if weights else None)
+    if entry and entry.config:
+        config = _with_published_input(config, read_config(manifest.packaged(entry.config)))
     if config.head and format is not ONNX:
         raise ModelError(f"{source.path} has a [head] table, which only ONNX models take.")
-    names, guessed = Path(given) if (given := options.get("names")) else None, False
+    names = Path(given) if (given := options.get("names")) else None
+    guessed = False
     if names is None and config.names is None:
         names, guessed = companions.names_for(weights or network, network, required=required)
     if names:
@@ -147,15 +151,14 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
     model = format.reader()(network, weights, config)
     if model.preprocessing.fit == "zoom" and IMAGE_INFO not in model.graph.inputs:
         raise ModelError(f'{source.path} asks for fit = "zoom", which only Faster R-CNN networks take.')
+    if entry and entry.correction:
+        model = corrected(model, entry.correction, network.name)
     files = dict.fromkeys(filter(None, (source.path, network, weights, names, *model.files)))
     return replace(model, name=source.path.stem, files=tuple(files), has_weights=weights is not None)
 
 
-def _with_published_input(config: Config, weights: Path) -> Config:
-    """Fill in what the weights do not record, if they are a published model's."""
-    if not (path := manifest.recognised_config(weights)):
-        return config
-    known = read_config(path)
+def _with_published_input(config: Config, known: Config) -> Config:
+    """Fill in what published weights do not record, from their own config."""
     unsaid = [key for key in ("channels", "mean", "scale") if getattr(config.input, key) is None]
     table = structs.replace(config.input, **{key: getattr(known.input, key) for key in unsaid})
     return structs.replace(config, input=table, head=config.head or known.head)

@@ -2,13 +2,12 @@
 
 import hashlib
 import tomllib
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+import msgspec
 from platformdirs import user_cache_path
 
 QUICK_TO_HASH = 4 << 20
@@ -24,20 +23,22 @@ def packaged(name: str) -> Path:
     return among_configs if among_configs.exists() else package_folder("weights_manifest") / name
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """See the top of manifest.toml."""
 
     name: str
     licence: str
-    urls: Sequence[str] = ()
+    urls: tuple[str, ...] = ()
     archive: str | None = None
     member: str = ""
     size: int | None = None
     checksum: str | None = None
     """The algorithm, a colon, and the digest in hexadecimal."""
+    variants: tuple[str, ...] = ()
     checked: bool = False
     config: str | None = None
+    correction: str | None = None
+    fallback: str | None = None
 
     def matches(self, path: Path) -> bool:
         """Whether it is this file. A large one is hashed once, and trusted until it is touched."""
@@ -61,20 +62,21 @@ class Entry:
     def has_checksum(self, path: Path) -> bool:
         if self.checksum is None:
             return True
-        algorithm, digest = self.checksum.split(":")
+        algorithm = self.checksum.partition(":")[0]
         with path.open("rb") as file:
-            return hashlib.file_digest(file, algorithm).hexdigest() == digest
+            digest = hashlib.file_digest(file, algorithm).hexdigest()
+        return f"{algorithm}:{digest}" in (self.checksum, *self.variants)
 
 
 @cache
 def entries() -> dict[str, Entry]:
-    text = packaged("manifest.toml").read_text("utf-8")
-    return {name: Entry(name, **fields) for name, fields in tomllib.loads(text)["files"].items()}
+    files = tomllib.loads(packaged("manifest.toml").read_text("utf-8"))["files"]
+    return {name: msgspec.convert({"name": name, **fields}, Entry) for name, fields in files.items()}
 
 
-def recognised_config(weights: Path) -> Path | None:
-    """The config of a published model that has exactly these weights."""
+def recognise(weights: Path) -> Entry | None:
+    """The entry of exactly these weights, if it has anything to say about how they are read."""
     for entry in entries().values():
-        if entry.config and entry.matches(weights):
-            return packaged(entry.config)
+        if (entry.config or entry.correction) and entry.checksum and entry.matches(weights):
+            return entry
     return None

@@ -14,7 +14,6 @@ from detect.arrays import Floats
 from detect.graph.elementwise import Activate, Activation, Affine, Binary, Softmax
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant
-from detect.graph.nms import Nms
 from detect.graph.normalize import Normalize
 from detect.graph.op import Op, Shape
 from detect.graph.preprocessing import IMAGE
@@ -41,14 +40,14 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
     image = (pixels - model.preprocessing.mean) * model.preprocessing.scale
     samples: dict[str, Floats] = dict.fromkeys(graph.inputs, np.ones(SAMPLES))
     samples[IMAGE] = image.ravel()[:SAMPLES]
-    offsets = _score_offsets(graph)
+    offsets = _score_offsets(graph, model.nms)
     nodes: dict[str, Node] = {}
     for node in graph.nodes:
         op, inputs = node.op, [samples[name] for name in node.reads]
         source = nodes.get(node.inputs[0]) if node.inputs else None
         if isinstance(op, Conv):
             op = _seeded_conv(op, inputs[0], offsets.get(node.name), rng)
-        elif isinstance(op, Affine) and (not op.scale.any() or (source and _is_learned(source.op))):
+        elif isinstance(op, Affine) and _is_learned(op, source):
             scale = np.ones_like(op.scale) if node.name in offsets else rng.uniform(0.9, 1.1, op.scale.size)
             op = Affine(scale.astype(np.float32), np.zeros(scale.size, np.float32))
         elif isinstance(op, Normalize):
@@ -60,8 +59,9 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
     return replace(model, graph=graph.rebuilt(nodes.values()), has_weights=True)
 
 
-def _is_learned(op: Op) -> bool:
-    return isinstance(op, Conv | Affine)
+def _is_learned(op: Affine, source: Node | None) -> bool:
+    """Whether it is a batch norm, not a fixed scaling."""
+    return not op.scale.any() or (source is not None and isinstance(source.op, Conv | Affine))
 
 
 def _root_count(op: Normalize, shape: Shape) -> float:
@@ -82,7 +82,7 @@ def _seeded_conv(conv: Conv, source: Floats, offset: Floats | None, rng: np.rand
         weights -= DEPTHWISE_CENTRING * weights.mean(axis=1, keepdims=True)
     share = BIAS_SHARE if offset is None else 0.0
     lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", weights, weights)), 1)
-    weights *= (sqrt((1 - share) / max(source.var(), 1e-12)) / lengths)[:, None]
+    weights *= (sqrt((1 - share) / max(float(source.var()), 1e-12)) / lengths)[:, None]
     bias = rng.normal(0, sqrt(share), shape[0]) if offset is None else offset
     bias = bias - weights.sum(axis=1) * source.mean()
     return replace(conv, weights=weights.reshape(shape), bias=bias.astype(np.float32))
@@ -118,7 +118,8 @@ def _sample(op: Op, inputs: list[Floats], rng: np.random.Generator) -> Floats:
 def _activated(activation: Activation, x: Floats) -> Floats:
     """Near enough for statistics."""
     if activation.is_piecewise_linear:
-        return np.clip(np.where(x < 0, x * activation.slope, x), activation.low, activation.high)
+        clipped: Floats = np.clip(np.where(x < 0, x * activation.slope, x), activation.low, activation.high)
+        return clipped
     if activation.name == "tanh":
         return np.tanh(x)
     if activation.name == "mish":
@@ -128,42 +129,41 @@ def _activated(activation: Activation, x: Floats) -> Floats:
     return 1.04 * x * gate if activation.name in ("silu", "hard_swish") else gate
 
 
-def _score_offsets(graph: Graph) -> dict[str, Floats]:
+def _score_offsets(graph: Graph, nms: Node) -> dict[str, Floats]:
     """Biases for the convolutions behind the scores, such that few boxes pass the threshold."""
-    nms = next(node for node in reversed(graph.nodes) if isinstance(node.op, Nms))
     _, boxes, classes = graph.shapes[nms.inputs[1]]
-    squashed_by: dict[str, Op | None] = {nms.inputs[1]: None}
+    activation_after: dict[str, Op | None] = {nms.inputs[1]: None}
     offsets = {}
     for node in reversed(graph.nodes):
-        if node.name not in squashed_by:
+        if node.name not in activation_after:
             continue
-        op, squash = node.op, squashed_by[node.name]
+        op, activation = node.op, activation_after[node.name]
         if not isinstance(op, Conv):
             is_sigmoid = isinstance(op, Activate) and op.activation.name == "sigmoid"
-            if squash is None and (is_sigmoid or isinstance(op, Region | Softmax)):
-                squash = op
+            if activation is None and (is_sigmoid or isinstance(op, Region | Softmax)):
+                activation = op
             # Rois decide where scores are taken, not what they are.
-            squashed_by |= dict.fromkeys(() if isinstance(op, Rois) else node.reads, squash)
-        elif squash:
-            offsets[node.name] = np.resize(_offset_pattern(squash, boxes, classes), op.bias.size)
+            activation_after |= dict.fromkeys(() if isinstance(op, Rois) else node.reads, activation)
+        elif activation:
+            offsets[node.name] = np.resize(_offset_pattern(activation, boxes, classes), op.bias.size)
     return offsets
 
 
-def _offset_pattern(squash: Op, boxes: int, classes: int) -> list[float]:
+def _offset_pattern(activation: Op, boxes: int, classes: int) -> list[float]:
     """One box's share of the channels."""
 
-    def rare(among: int) -> float:
+    def tail_quantile(among: int) -> float:
         """What CANDIDATES out of so many of a map's values exceed."""
         return NormalDist(0, SPREAD).inv_cdf(1 - min(CANDIDATES / among, 0.5))
 
-    quarter = log(0.25 / 0.75)  # the logit of the threshold
-    if isinstance(squash, Softmax):
+    threshold_logit = log(0.25 / 0.75)
+    if isinstance(activation, Softmax):
         # A class stands against the background, whose own noise widens the difference.
-        return [max(1.6 * rare(boxes * classes) - quarter, 0), *[0.0] * classes]
-    if not isinstance(squash, Region):
-        return [quarter - rare(boxes * classes)]
-    pattern = np.full((len(squash.anchors), 5 + classes), -5.0)
-    pattern[:, :4], pattern[:, 4] = 0, quarter - rare(boxes)
+        return [max(1.6 * tail_quantile(boxes * classes) - threshold_logit, 0), *[0.0] * classes]
+    if not isinstance(activation, Region):
+        return [threshold_logit - tail_quantile(boxes * classes)]
+    pattern = np.full((len(activation.anchors), 5 + classes), -5.0)
+    pattern[:, :4], pattern[:, 4] = 0, threshold_logit - tail_quantile(boxes)
     for anchor, entries in enumerate(pattern):
         entries[5 + anchor % classes] = 3  # each anchor is sure of one class, so objectness decides
     return list(pattern.ravel())

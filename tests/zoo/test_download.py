@@ -1,6 +1,5 @@
 import hashlib
 import io
-import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from detect.errors import ModelError
-from detect.zoo import manifest, store
+from detect.zoo import manifest, named
 from detect.zoo.load import load_model
 from detect.zoo.manifest import Entry
 from detect.zoo.named import list_models
@@ -69,8 +68,7 @@ def test_a_name_is_downloaded_once(server, tmp_path, monkeypatch):
     for path in (weights, weights.with_suffix(".cfg")):
         server.offer(path.name, path.read_bytes(), f"/{path.name}")
     (config := tmp_path / "tiny.toml").write_text('network = "small.cfg"\nweights = "small.weights"')
-    for module in ("load", "named"):
-        monkeypatch.setattr(f"detect.zoo.{module}.named_configs", lambda: {"tiny": config})
+    monkeypatch.setattr(named, "named_configs", lambda: {"tiny": config})
 
     assert not load_model("tiny", weights="if_present").has_weights
     assert not list_models()[0].present
@@ -91,21 +89,21 @@ def test_a_name_is_downloaded_once(server, tmp_path, monkeypatch):
         ("/cut", "the transfer was cut off"),
         ("/short", "it sent 255900 bytes, not 256000"),
         ("/long", "it sent more than 256000 bytes"),
-        ("/page", "it sent a web page"),
-        ("/other", "what it sent has the wrong checksum"),
+        ("/page", "what it sent is a web page"),
+        ("/other", "SHA256 hash of downloaded file (a.weights) does not match"),
         ("/gone", "it answered 404"),
     ],
 )
 def test_a_bad_address_leaves_nothing_and_the_next_is_tried(server, models_folder, bad, reason):
     server.offer("a.weights", DATA, bad)
     with pytest.raises(ModelError) as raised:
-        store.fetch("a.weights")
+        named.fetch("a.weights")
     assert f"{bad}: {reason}" in str(raised.value)
     assert f"save it as {models_folder / 'a.weights'}" in str(raised.value)
     assert not list(models_folder.iterdir())
 
     server.offer("a.weights", DATA, bad, "/a.weights")
-    assert store.fetch("a.weights").read_bytes() == DATA
+    assert named.fetch("a.weights").read_bytes() == DATA
     assert list(models_folder.iterdir()) == [models_folder / "a.weights"]
 
 
@@ -116,24 +114,22 @@ def test_an_interrupted_download_leaves_nothing(server, models_folder):
 
     server.offer("a.weights", DATA, "/a.weights")
     with pytest.raises(KeyboardInterrupt):
-        store.fetch("a.weights", interrupt)
+        named.fetch("a.weights", interrupt)
     assert not list(models_folder.iterdir())
 
 
-def test_what_a_killed_download_left_is_removed_once_it_is_old(server, models_folder):
-    for name in ("old", "new"):
-        (models_folder / f".detect-partial-{name}").mkdir(parents=True)
-    os.utime(models_folder / ".detect-partial-old", (0, 0))
+def test_a_download_has_the_permissions_of_any_new_file(server, tmp_path, capfd):
     server.offer("a.weights", DATA, "/a.weights")
-    store.fetch("a.weights")
-    assert {path.name for path in models_folder.iterdir()} == {".detect-partial-new", "a.weights"}
+    (tmp_path / "new").touch()
+    assert named.fetch("a.weights").stat().st_mode == (tmp_path / "new").stat().st_mode
+    assert capfd.readouterr() == ("", "")
 
 
 def test_offline_asks_no_server(server, monkeypatch):
     monkeypatch.setenv("DETECT_OFFLINE", "1")
     server.offer("a.weights", DATA, "/a.weights")
     with pytest.raises(ModelError, match="DETECT_OFFLINE is set"):
-        store.fetch("a.weights")
+        named.fetch("a.weights")
     assert not server.requests
 
 
@@ -141,7 +137,7 @@ def test_a_folder_that_cannot_be_made_is_named(server, models_folder):
     models_folder.write_text("a file")
     server.offer("a.weights", DATA, "/a.weights")
     with pytest.raises(ModelError, match="Set DETECT_MODELS_DIR"):
-        store.fetch("a.weights")
+        named.fetch("a.weights")
 
 
 def test_a_file_placed_by_hand_is_hashed_once_and_never_replaced(server, models_folder, monkeypatch):
@@ -150,13 +146,13 @@ def test_a_file_placed_by_hand_is_hashed_once_and_never_replaced(server, models_
     models_folder.mkdir()
     (path := models_folder / "a.weights").write_bytes(DATA[::-1])
     with pytest.raises(ModelError, match="is not the published"):
-        store.fetch("a.weights")
+        named.fetch("a.weights")
     assert path.read_bytes() == DATA[::-1]
 
     path.write_bytes(DATA)
-    assert store.fetch("a.weights") == path
+    assert named.fetch("a.weights") == path
     monkeypatch.delattr(Entry, "has_checksum")
-    assert store.fetch("a.weights") == path
+    assert named.fetch("a.weights") == path
     assert not server.requests
 
 
@@ -181,7 +177,7 @@ def test_only_the_listed_files_leave_an_archive(server, models_folder):
     home = models_folder.parent
     strays = {"../up": b"x", "../../up": b"x", str(home / "absolute"): b"x", "in": str(home)}
     offer_archive(server, strays | {"in/a": DATA, "./in/b": DATA})
-    assert store.fetch("a").read_bytes() == store.fetch("b").read_bytes() == DATA
+    assert named.fetch("a").read_bytes() == named.fetch("b").read_bytes() == DATA
     assert sorted(home.rglob("*")) == [models_folder, models_folder / "a", models_folder / "b"]
     assert server.requests == ["/all.tgz"]
 
@@ -190,7 +186,7 @@ def test_only_the_listed_files_leave_an_archive(server, models_folder):
 def test_a_link_or_other_content_in_an_archive_is_refused(server, models_folder, member, message):
     offer_archive(server, {"in/a": member})
     with pytest.raises(ModelError, match=message):
-        store.fetch("a")
+        named.fetch("a")
     assert not list(models_folder.iterdir())
 
 
@@ -198,6 +194,6 @@ def test_an_archive_placed_by_hand_is_unpacked_and_kept(server, models_folder):
     offer_archive(server, {"in/a": DATA})
     models_folder.mkdir()
     (models_folder / "all.tgz").write_bytes(server.files["/all.tgz"])
-    assert store.fetch("a").read_bytes() == DATA
+    assert named.fetch("a").read_bytes() == DATA
     assert (models_folder / "all.tgz").exists()
     assert not server.requests

@@ -3,9 +3,9 @@ import re
 import pytest
 
 from detect.formats.config import read_config
-from detect.zoo import manifest, store
+from detect.zoo import manifest
 from detect.zoo.load import load_model
-from detect.zoo.named import list_models, named_configs
+from detect.zoo.named import list_models, location, named_configs, network_name
 
 DOWNLOADED = {
     name: config
@@ -26,6 +26,12 @@ def test_every_named_model_is_described_and_its_files_can_be_had():
             assert all(url.startswith("https://") for url in source.urls)
 
 
+def test_darknets_data_server_is_tried_first():
+    lists = [entry.urls for entry in manifest.entries().values() if "pjreddie.com" in "".join(entry.urls)]
+    assert lists
+    assert all(urls[0].startswith("https://data.pjreddie.com/") for urls in lists)
+
+
 @pytest.fixture(scope="module")
 def real_files(shared_data, real_models):
     """The real file for each manifest entry that the test data holds."""
@@ -43,11 +49,12 @@ def test_entries_marked_as_checked_match_the_real_files(real_files):
 
 
 @pytest.mark.parametrize("name", DOWNLOADED)
-def test_a_name_gives_the_same_model_as_its_path(real_files, name):
-    store.folder().mkdir()
-    at_hand = [file for file in DOWNLOADED[name].files if file in real_files]
+def test_a_name_gives_the_same_model_as_its_path(real_files, models_folder, name):
+    models_folder.mkdir()
+    files = network_name(DOWNLOADED[name], with_weights=False), DOWNLOADED[name].files[-1]
+    at_hand = [file for file in dict.fromkeys(files) if file in real_files]
     for file in at_hand:
-        store.location(file).symlink_to(real_files[file])
+        location(file).symlink_to(real_files[file])
     named = load_model(name, weights="if_present")
     by_path = load_model(real_files[at_hand[-1]], weights="if_present")
     assert named.graph.shapes == by_path.graph.shapes
