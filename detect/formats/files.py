@@ -1,10 +1,13 @@
-"""Opening a model's files: sniffing for what failed downloads leave, and reading the small text ones."""
+"""A model's files: their format, sniffing for what failed downloads leave, and reading the text ones."""
 
+import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 from detect.errors import ModelError
 
 MAX_TEXT_BYTES = 4 << 20
+WHAT_TO_GIVE = "Give a .weights, .caffemodel, .onnx or .toml file, or a name from `detect models`."
 
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`",
@@ -13,6 +16,43 @@ _SIGNATURES = {
     b"<?xml": "an XML document, perhaps a server's error message, not the file itself",
     b"/annex/objects/": "a git-annex pointer, not the file itself. Fetch that with `git annex get`",
 }
+
+
+class Format(NamedTuple):
+    reader: str
+    """The module whose `read` takes the network file, the weights file if there is one, and the config."""
+    network_suffixes: tuple[str, ...]
+    weights_suffixes: tuple[str, ...]
+
+
+DARKNET = Format("detect.formats.darknet", (".cfg",), (".weights", ".backup"))
+CAFFE = Format("detect.formats.caffe", (".prototxt", ".pt", ".prototxt.txt"), (".caffemodel", ".npz"))
+ONNX = Format("detect.formats.onnx", (".onnx",), (".onnx",))
+
+
+def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().endswith(suffixes)
+
+
+def format_of(*paths: Path | None) -> Format:
+    """The format of the first path that has a known ending."""
+    given = [path for path in paths if path]
+    for path in given:
+        if has_suffix(path, (".pt", ".pth")) and _is_pickled(path):
+            raise ModelError(
+                f"{path} is a PyTorch checkpoint. Export it to ONNX, and give the .onnx file. "
+                f"For an Ultralytics model: yolo export model={shlex.quote(str(path))} format=onnx"
+            )
+        for format in (DARKNET, CAFFE, ONNX):
+            if has_suffix(path, format.network_suffixes + format.weights_suffixes):
+                return format
+    raise ModelError(f"{given[0]} is not a kind of model that detect reads. {WHAT_TO_GIVE}")
+
+
+def _is_pickled(path: Path) -> bool:
+    """Faster R-CNN's network files end in .pt too."""
+    with path.open("rb") as file:
+        return file.read(2).startswith((b"PK", b"\x80"))
 
 
 def sniff_bad_download(path: Path) -> str | None:

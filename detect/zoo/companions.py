@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from detect.errors import ModelError
-from detect.formats.readers import Format, has_suffix
+from detect.formats.files import Format, has_suffix
 
 
 def network_for(weights: Path, format: Format) -> Path:

@@ -2,12 +2,12 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
 from detect.errors import ModelError
 from detect.formats.files import sniff_bad_download
@@ -18,6 +18,7 @@ OFFLINE_VARIABLE = "DETECT_OFFLINE"
 MAX_BYTES = 4 << 30
 """For a file whose size the manifest lacks."""
 TIMEOUT_SECONDS = 30
+_SCRATCH_PREFIX = ".detect-partial-"
 
 Progress = Callable[[str, int, int], None]
 """Told what is going on, how much of it is done, and the total or 0."""
@@ -31,70 +32,63 @@ def obtain(entry: Entry, folder: Path, on_progress: Progress) -> None:
         raise _failure(source, path, dict.fromkeys(source.urls, f"not tried, as {OFFLINE_VARIABLE} is set"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(prefix=".detect-partial-", dir=folder)
+        _remove_abandoned(folder)
+        scratch = TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder)
     except OSError as error:
         raise ModelError(
             f"Cannot write to {folder}: {error.strerror}. Set DETECT_MODELS_DIR to a folder for models."
         ) from None
     with scratch:
         if not path.exists():
-            # An archive is not kept.
-            path = _download(source, Path(scratch.name) if entry.archive else folder, path, on_progress)
+            path = _download(source, Path(scratch.name), path, on_progress)
         elif not source.has_checksum(path):
             raise ModelError(f"{path} is not the published file: its checksum differs.")
         if entry.archive:
             _unpack(source, path, Path(scratch.name), folder)
+        elif not (folder / entry.name).exists():
+            path.replace(folder / entry.name)
     if not (folder / entry.name).exists():
         raise ModelError(f"{source.name} does not hold the file {entry.member}.")
 
 
-def _download(entry: Entry, folder: Path, manual_path: Path, on_progress: Progress) -> Path:
+def _remove_abandoned(folder: Path) -> None:
+    """A killed download leaves its scratch folder. One from the last day may be another run's."""
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}*"):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > 24 * 3600:
+                shutil.rmtree(scratch)
+
+
+def _download(entry: Entry, scratch: Path, manual_path: Path, on_progress: Progress) -> Path:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
     downloader, problems = partial(_transfer, entry, on_progress), {}
     for url in entry.urls:
         try:
-            return Path(pooch.retrieve(url, entry.checksum, entry.name, folder, downloader=downloader))
+            return Path(pooch.retrieve(url, entry.checksum, entry.name, scratch, downloader=downloader))
         except (OSError, ValueError) as error:
             problems[url] = _explained(error)
     raise _failure(entry, manual_path, problems)
 
 
-@dataclass
-class _MeteredFile:
-    """Reports what arrives, and stops a server that sends too much."""
-
-    file: BinaryIO
-    limit: int
-    on_bytes: Callable[[int], None]
-
-    def write(self, chunk: bytes) -> None:
-        self.file.write(chunk)
-        self.on_bytes(self.file.tell())
-        if self.file.tell() > self.limit:
-            raise ValueError(f"it sent more than {self.limit} bytes")
-
-    def flush(self) -> None:
-        self.file.flush()
-
-
 def _transfer(entry: Entry, on_progress: Progress, url: str, temporary: str, _pooch: object) -> None:
-    """A downloader, as Pooch calls one."""
-    from pooch import HTTPDownloader
+    """A downloader for Pooch that stops a server which sends too much."""
+    import requests
 
-    def report(done: int, total: int = entry.size or 0) -> None:
-        on_progress(f"Downloading {entry.name}", done, total)
-
-    path = Path(temporary)
+    path, task, limit = Path(temporary), f"Downloading {entry.name}", entry.size or MAX_BYTES
     path.unlink()  # Pooch made it private, but other users may share the folder
-    report(0)
+    on_progress(task, 0, entry.size or 0)
     try:
-        with path.open("xb") as file:
-            get = HTTPDownloader(chunk_size=1 << 16, timeout=TIMEOUT_SECONDS)
-            get(url, _MeteredFile(file, entry.size or MAX_BYTES, report), None)
+        with path.open("xb") as file, requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            response.raise_for_status()
+            for chunk in response.iter_content(1 << 16):
+                file.write(chunk)
+                on_progress(task, file.tell(), entry.size or 0)
+                if file.tell() > limit:
+                    raise ValueError(f"it sent more than {limit} bytes")
     finally:
-        report(entry.size or 1, entry.size or 1)
+        on_progress(task, entry.size or 1, entry.size or 1)
     if what := sniff_bad_download(path):
         raise ValueError(f"what it sent is {what.partition(',')[0]}")
     if entry.size not in (None, size := path.stat().st_size):
@@ -133,11 +127,8 @@ def _unpack(archive: Entry, path: Path, scratch: Path, folder: Path) -> None:
         with tarfile.open(path) as tar:
             for member in tar:
                 entry = wanted.get(member.name.removeprefix("./"))
-                if not entry or (folder / entry.name).exists():
-                    continue
-                if member.isfile() and (content := tar.extractfile(member)):
-                    with (scratch / entry.name).open("wb") as file:
-                        shutil.copyfileobj(content, file)
+                if entry and member.isfile() and not (folder / entry.name).exists():
+                    tar.extract(member.replace(name=entry.name), scratch, set_attrs=False, filter="data")
                     if not entry.has_checksum(scratch / entry.name):
                         raise ModelError(f"{entry.member} in {archive.name} has the wrong checksum.")
                     (scratch / entry.name).replace(folder / entry.name)

@@ -1,6 +1,7 @@
 """A name or a path becomes a Model."""
 
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast
@@ -10,8 +11,7 @@ from msgspec import structs
 
 from detect.errors import InputError, ModelError
 from detect.formats.config import Config, read_config
-from detect.formats.files import check_model_file, read_names
-from detect.formats.readers import ONNX, WHAT_TO_GIVE, format_of, has_suffix
+from detect.formats.files import ONNX, WHAT_TO_GIVE, check_model_file, format_of, has_suffix, read_names
 from detect.graph.preprocessing import IMAGE_INFO
 from detect.model import Model
 from detect.options import ModelOptions
@@ -64,22 +64,15 @@ def _checked(options: ModelOptions) -> ModelOptions:
     if given.get("channels") not in (None, "rgb", "bgr"):
         raise ModelError(f"The channels must be 'rgb' or 'bgr', not {given['channels']!r}.")
     if "imgsz" in given:
-        sides = np.ravel(given["imgsz"])
+        sides = np.ravel(size := given["imgsz"])
         if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < 1:
-            raise InputError(
-                f"The input size must be one positive whole number or two, not {given['imgsz']}."
-            )
+            raise InputError(f"The input size must be one positive whole number or two, not {size}.")
         given["imgsz"] = int(sides[0]), int(sides[-1])
-    for name in ("mean", "scale"):
-        if name in given:
-            numbers = np.ravel(given[name])
-            if (
-                numbers.dtype.kind not in "iuf"
-                or len(numbers) not in (1, 3)
-                or not np.isfinite(numbers).all()
-            ):
-                raise InputError(f"The {name} must be one number or three, not {given[name]}.")
-            given[name] = tuple(np.broadcast_to(numbers, 3).astype(float).tolist())
+    for name in sorted(given.keys() & {"mean", "scale"}):
+        values = np.ravel(given[name])
+        if values.dtype.kind not in "iuf" or len(values) not in (1, 3) or not np.isfinite(values).all():
+            raise InputError(f"The {name} must be one number or three, not {given[name]}.")
+        given[name] = tuple(np.broadcast_to(values, 3).astype(float).tolist())
     return cast(ModelOptions, given)
 
 
@@ -148,7 +141,7 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
             config, names=read_names(names), names_origin=str(names), names_are_guessed=guessed
         )
 
-    model = format.reader()(network, weights, config)
+    model: Model = import_module(format.reader).read(network, weights, config)
     if model.preprocessing.fit == "zoom" and IMAGE_INFO not in model.graph.inputs:
         raise ModelError(f'{source.path} asks for fit = "zoom", which only Faster R-CNN networks take.')
     if entry and entry.correction:

@@ -78,14 +78,9 @@ def _describe(name: str, path: Path) -> NamedModel:
     size = paths[-1].stat().st_size if paths[-1].exists() else None
     if entry and not size:
         size = manifest.entries()[entry.archive or entry.name].size
+    licence, present = (entry or config).licence, all(path.exists() for path in paths)
     return NamedModel(
-        name,
-        config.family,
-        config.description,
-        len(config.names or ()),
-        size,
-        entry.licence if entry else config.licence,
-        all(path.exists() for path in paths),
+        name, config.family, config.description, len(config.names or ()), size, licence, present
     )
 
 

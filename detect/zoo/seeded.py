@@ -15,7 +15,7 @@ from detect.graph.elementwise import Activate, Activation, Affine, Binary, Softm
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Constant
 from detect.graph.normalize import Normalize
-from detect.graph.op import Op, Shape
+from detect.graph.op import Op
 from detect.graph.preprocessing import IMAGE
 from detect.graph.rcnn import Rois
 from detect.graph.roi import RoiPool
@@ -51,9 +51,9 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
             scale = np.ones_like(op.scale) if node.name in offsets else rng.uniform(0.9, 1.1, op.scale.size)
             op = Affine(scale.astype(np.float32), np.zeros(scale.size, np.float32))
         elif isinstance(op, Normalize):
-            op = replace(
-                op, scale=np.full_like(op.scale, _root_count(op, graph.shapes[node.name]), np.float32)
-            )
+            shape = graph.shapes[node.name]
+            count = prod(shape[1:]) if op.across_spatial else shape[1]
+            op = replace(op, scale=np.full_like(op.scale, sqrt(count), np.float32))  # for a mean square of 1
         nodes[node.name] = replace(node, op=op)
         samples[node.name] = _sample(op, inputs, rng)
     return replace(model, graph=graph.rebuilt(nodes.values()), has_weights=True)
@@ -62,11 +62,6 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
 def _is_learned(op: Affine, source: Node | None) -> bool:
     """Whether it is a batch norm, not a fixed scaling."""
     return not op.scale.any() or (source is not None and isinstance(source.op, Conv | Affine))
-
-
-def _root_count(op: Normalize, shape: Shape) -> float:
-    """The scale that gives the normalised values a mean square of 1."""
-    return sqrt(prod(shape[1:]) if op.across_spatial else shape[1])
 
 
 def _seeded_conv(conv: Conv, source: Floats, offset: Floats | None, rng: np.random.Generator) -> Conv:

@@ -5,7 +5,7 @@ import pytest
 
 from detect import Detector
 from detect.evaluation import evaluate, read_dataset
-from detect.formats.readers import has_suffix
+from detect.formats.files import has_suffix
 
 
 @pytest.fixture(scope="module")
@@ -17,15 +17,15 @@ def weights_in(folder):
     return next(path for path in folder.iterdir() if has_suffix(path, (".weights", ".caffemodel", ".onnx")))
 
 
-def mean_ap(model, dataset):
-    return evaluate(Detector(model, conf=dataset.confidence), dataset).map
+def mean_ap(model, dataset, **options):
+    return evaluate(Detector(model, conf=dataset.confidence, **options), dataset).map
 
 
-@pytest.mark.parametrize(
-    ("name", "with_opencv"), [("yolo-lite-voc", 37.6), ("mobilenet-ssd-voc", 73.0), ("yolov3-tiny", 63.7)]
-)
-def test_scores_what_opencv_scores(real_models, voc100, name, with_opencv):
-    assert mean_ap(weights_in(real_models / name), voc100) == pytest.approx(with_opencv, abs=0.5)
+def test_yolov3_tiny_scores_what_opencv_scores_even_with_the_common_cfg(real_models, voc100, tmp_path):
+    """MobileNet-SSD and YOLO-LITE are scored in cli/test_eval.py."""
+    weights, cfg = weights_in(real_models / "yolov3-tiny"), tmp_path / "common.cfg"
+    cfg.write_text(weights.with_suffix(".cfg").read_text().replace("mask = 1,2,3", "mask = 0,1,2"))
+    assert mean_ap(weights, voc100, network=cfg) == pytest.approx(63.7, abs=0.5)
 
 
 def test_yolo_fastest_finds_voc_objects(real_models, voc100):

@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -116,6 +117,15 @@ def test_an_interrupted_download_leaves_nothing(server, models_folder):
     with pytest.raises(KeyboardInterrupt):
         named.fetch("a.weights", interrupt)
     assert not list(models_folder.iterdir())
+
+
+def test_what_a_killed_download_left_is_removed_once_it_is_old(server, models_folder):
+    for name in ("old", "new"):
+        (models_folder / f".detect-partial-{name}").mkdir(parents=True)
+    os.utime(models_folder / ".detect-partial-old", (0, 0))
+    server.offer("a.weights", DATA, "/a.weights")
+    named.fetch("a.weights")
+    assert {path.name for path in models_folder.iterdir()} == {".detect-partial-new", "a.weights"}
 
 
 def test_a_download_has_the_permissions_of_any_new_file(server, tmp_path, capfd):

@@ -12,15 +12,7 @@ from detect.formats.caffe import heads, layers
 from detect.formats.caffe.builder import LayerBuilder, unused_name
 from detect.formats.caffe.prototxt import Block, parse
 from detect.formats.caffe.weights import Weights, open_weights
-from detect.formats.caffe.wiring import (
-    Blob,
-    Layer,
-    last_layers,
-    locating_errors,
-    needed_for,
-    quoted_names,
-    read_layers,
-)
+from detect.formats.caffe.wiring import Blob, Layer, last_layers, locating_errors, needed_for, read_layers
 from detect.formats.config import Channels, Config, Triple
 from detect.formats.files import read_text
 from detect.graph.graph import Graph, Node
@@ -108,9 +100,8 @@ def _convert(needed: list[Layer], graph: Graph, tensors: dict[Blob, str], stored
                 for name in sorted(flat.intersection(inputs) - flattened.keys()):
                     flattened[name] = _flattened(graph, name)
                 inputs = [flattened.get(name, name) for name in inputs]
-            builder = LayerBuilder(
-                graph, layer, unused_name(graph, layer.name or layer.tops[0]), inputs, stored
-            )
+            node_name = unused_name(graph, layer.name or layer.tops[0])
+            builder = LayerBuilder(graph, layer, node_name, inputs, stored)
             made = _CONVERTERS[layer.kind](builder)
             layer.block.refuse_unread(_WITHOUT_EFFECT)
             outputs = [made] if isinstance(made, str) else made
@@ -145,12 +136,13 @@ def _chosen_head(every_layer: list[Layer], output: str | None) -> Layer:
         "has no detection head: a DetectionOutput layer, or Faster R-CNN's proposals, scores and offsets. "
         "It may be a classifier, or the network for training instead of the one to deploy",
     )
+    found = last_layers(found) if output is None else found
+    names = ", ".join(f"'{layer.name}'" for layer in found)
     if output is None:
-        found = last_layers(found)
-        require(len(found) == 1, f"has the heads {quoted_names(found)}: choose one with `output` in a config")
+        require(len(found) == 1, f"has the heads {names}: choose one with `output` in a config")
         return found[0]
     named = [layer for layer in found if output in (layer.name, *layer.tops)]
-    require(named, f"has no head called '{output}'. Its heads are {quoted_names(found)}")
+    require(named, f"has no head called '{output}'. Its heads are {names}")
     return named[-1]
 
 

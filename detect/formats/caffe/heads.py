@@ -110,10 +110,8 @@ def is_proposal(layer: Layer) -> bool:
 def python(builder: LayerBuilder) -> str:
     """py-faster-rcnn's ProposalLayer, whose settings are a flat YAML mapping of numbers."""
     block = builder.parameters("python")
-    require(
-        is_proposal(builder.layer), f"runs Python code from '{block.text('module', '')}', which detect cannot"
-    )
-    block.text("module", "")
+    module = block.text("module", "")
+    require(is_proposal(builder.layer), f"runs Python code from '{module}', which detect cannot")
     settings, key = Block(block.line), ""
     for word in re.findall(r"[^\s'\",:\[\](){}]+", block.text("param_str", "").replace("!!python/tuple", "")):
         if word.isidentifier():
@@ -135,13 +133,16 @@ def _proposal(builder: LayerBuilder, block: Block) -> str:
     )
     top_k, kept = block.integer("pre_nms_topn", 6000), block.integer("post_nms_topn", 300)
     require(top_k > 0 and 0 < kept <= MAX_PROPOSALS, f"must keep 1 to {MAX_PROPOSALS} proposals")
-    return add_proposals(
-        builder.graph, builder.name, builder.takes(3), anchors, _iou(block, "nms_thresh", 0.7), top_k, kept
-    )
+    iou = _iou(block, "nms_thresh", 0.7)
+    return add_proposals(builder.graph, builder.name, builder.takes(3), anchors, iou, top_k, kept)
 
 
 def _bins(block: Block) -> tuple[tuple[int, int], float]:
     return (block.integer("pooled_h"), block.integer("pooled_w")), block.number("spatial_scale", 1)
+
+
+def roi_pooling(builder: LayerBuilder) -> str:
+    return builder.add(RoiPool(*_bins(builder.parameters("roi_pooling"))), *builder.takes(2))
 
 
 def roi_align(builder: LayerBuilder) -> str:
@@ -198,7 +199,5 @@ CONVERTERS: dict[str, Converter] = {
     "rcnnoutput": rcnn_output,
     "region": region,
     "roialign": roi_align,
-    "roipooling": lambda builder: builder.add(
-        RoiPool(*_bins(builder.parameters("roi_pooling"))), *builder.takes(2)
-    ),
+    "roipooling": roi_pooling,
 }

@@ -39,9 +39,8 @@ def _channels(builder: LayerBuilder) -> int:
 
 
 def _uniform(builder: LayerBuilder, scale: float, shift: float = 0.0) -> Affine:
-    return Affine(
-        np.full(_channels(builder), scale, np.float32), np.full(_channels(builder), shift, np.float32)
-    )
+    ones = np.ones(_channels(builder), np.float32)
+    return Affine(ones * scale, ones * shift)
 
 
 def convolution(builder: LayerBuilder) -> str:
@@ -51,10 +50,8 @@ def convolution(builder: LayerBuilder) -> str:
     require(groups > 0 and channels % groups == 0, f"has {channels} input channels in {groups} groups")
     shape = block.integer("num_output"), channels // groups, *_pair(block, "kernel_size")
     weights, bias = _filters(builder, block, shape)
-    pad = _pair(block, "pad", 0)
-    return builder.add(
-        Conv(weights, bias, _pair(block, "stride", 1), (*pad, *pad), _pair(block, "dilation", 1), groups)
-    )
+    stride, pad, dilation = _pair(block, "stride", 1), _pair(block, "pad", 0), _pair(block, "dilation", 1)
+    return builder.add(Conv(weights, bias, stride, (*pad, *pad), dilation, groups))
 
 
 def inner_product(builder: LayerBuilder) -> str:
@@ -74,9 +71,7 @@ def pooling(builder: LayerBuilder) -> str:
     mode = block.choice("pool", modes)
     stride, pad = _pair(block, "stride", 1), _pair(block, "pad", 0)
     # Forks spell this in two ways.
-    rounds_up = all(
-        [block.choice("round_mode", {"CEIL": True, "FLOOR": False}), block.flag("ceil_mode", True)]
-    )
+    rounds_up = block.choice("round_mode", {"CEIL": True, "FLOOR": False}) & block.flag("ceil_mode", True)
     if block.flag("global_pooling", False):
         require(pad == (0, 0), "cannot pad a global pooling")
         return builder.add(GlobalPool(mode))
@@ -135,14 +130,11 @@ def relu(builder: LayerBuilder) -> str:
 
 
 def prelu(builder: LayerBuilder) -> str:
-    channels = _channels(builder)
-    (slopes,) = builder.weights(
-        (1 if builder.parameters("prelu").flag("channel_shared", False) else channels,)
-    )
+    block, channels = builder.parameters("prelu"), _channels(builder)
+    (slopes,) = builder.weights((1 if block.flag("channel_shared", False) else channels,))
     negative = builder.add(Activate(Activation("clip", high=0.0)), part="negative")
-    sloped = builder.add(
-        Affine(np.resize(slopes, channels), np.zeros(channels, np.float32)), negative, part="sloped"
-    )
+    scaling = Affine(np.resize(slopes, channels), np.zeros(channels, np.float32))
+    sloped = builder.add(scaling, negative, part="sloped")
     return builder.add(Binary("add"), builder.add(Activate(RELU), part="positive"), sloped)
 
 
@@ -166,9 +158,7 @@ def eltwise(builder: LayerBuilder) -> str:
     functions: dict[str, Function] = {"PROD": "mul", "SUM": "add", "MAX": "max"}
     op = Binary(block.choice("operation", functions) if "operation" in block else "add")
     factors = block.numbers("coeff") or [1.0] * len(builder.inputs)
-    require(
-        len(factors) == len(builder.inputs) > 1, "needs two or more bottoms, and no coeff or one for each"
-    )
+    require(len(factors) == len(builder.inputs) > 1, "needs several bottoms, and no coeff or one for each")
     require(op.function == "add" or set(factors) == {1}, "has a coeff, which only SUM takes")
     require(len({builder.graph.shapes[name] for name in builder.inputs}) == 1, "needs bottoms of one shape")
     *terms, last = (
@@ -199,9 +189,8 @@ def slice_(builder: LayerBuilder) -> list[str]:
 
 def permute(builder: LayerBuilder) -> str:
     order = builder.parameters("permute").integers("order")
-    return builder.add(
-        Transpose((*order, *(axis for axis in range(len(builder.shape)) if axis not in order)))
-    )
+    rest = [axis for axis in range(len(builder.shape)) if axis not in order]
+    return builder.add(Transpose((*order, *rest)))
 
 
 def flatten(builder: LayerBuilder) -> str:

@@ -1,6 +1,6 @@
 """A prototxt's layers as they run at test time, wired to one another. No weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -93,10 +93,6 @@ def last_layers(layers: list[Layer]) -> list[Layer]:
     """Those whose results nothing reads."""
     read = {bottom.maker for layer in layers for bottom in layer.bottoms}
     return [layer for layer in layers if layer not in read]
-
-
-def quoted_names(layers: Iterable[Layer]) -> str:
-    return ", ".join(f"'{layer.name}'" for layer in layers)
 
 
 def _declared_inputs(net: Block) -> list[Layer]:

@@ -11,44 +11,37 @@ from detect.graph.op import Op
 from detect.graph.preprocessing import IMAGE
 
 
-@dataclass(frozen=True)
-class Head:
-    classes: int
-    nms: Nms
-
-
 @dataclass
-class GraphBuilder:
+class Builder:
     graph: Graph
     weights: Weights
+    section: Section
+    """The one that is being converted."""
     outputs: list[str] = field(default_factory=list)
     """The tensor that each finished layer gives."""
-    heads: dict[str, Head] = field(default_factory=dict)
+    heads: dict[str, tuple[int, Nms]] = field(default_factory=dict)
+    """Each one's number of classes and rule of suppression."""
 
-
-@dataclass
-class SectionBuilder:
-    """One section, on its way to becoming nodes. The last takes the layer's name, as in `conv_12`."""
-
-    network: GraphBuilder
-    section: Section
-    name: str
+    @property
+    def name(self) -> str:
+        """Of the layer, as in `conv_12`, and of its last node."""
+        return f"{'conv' if self.section.kind == 'convolutional' else self.section.kind}_{len(self.outputs)}"
 
     def previous(self) -> str:
-        return self.source(-1) if self.network.outputs else IMAGE
+        return self.source(-1) if self.outputs else IMAGE
 
     def source(self, index: int, key: str = "") -> str:
         """The output of an earlier layer; a negative index counts back from this one."""
-        outputs = self.network.outputs
+        outputs = self.outputs
         if not -len(outputs) <= index < len(outputs):
             self.section.refuse(f"layer {len(outputs)} reads layer {index}, which does not precede it.", key)
-        if outputs[index] in self.network.heads:
+        if outputs[index] in self.heads:
             self.section.refuse(f"{self.name} reads the head {outputs[index]}, which is not supported.", key)
         return outputs[index]
 
     def shape(self, tensor: str) -> tuple[int, ...]:
         """(channels, height, width)."""
-        return self.network.graph.shapes[tensor][1:]
+        return self.graph.shapes[tensor][1:]
 
     def add(self, label: str, op: Op, *inputs: str) -> str:
         """Add a node on the way to the layer's output."""
@@ -63,7 +56,7 @@ class SectionBuilder:
 
     def _add_node(self, name: str, op: Op, *inputs: str) -> str:
         try:
-            return self.network.graph.add(name, op, *inputs)
+            return self.graph.add(name, op, *inputs)
         except ModelError as error:
             height, width = self.shape(IMAGE)[1:]
             hint = f" Most Darknet networks need sizes that 32 divides; this one has {width}x{height}."

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from detect.formats.darknet.builder import Head, SectionBuilder
+from detect.formats.darknet.builder import Builder
 from detect.formats.darknet.cfg import Section
 from detect.formats.darknet.weights import zeros
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Affine, Binary
@@ -36,8 +36,8 @@ def _scaling(factor: float, channels: int) -> Affine | None:
     return None if factor == 1 else Affine(np.broadcast_to(np.float32(factor), channels), zeros(channels))
 
 
-def convolutional(layer: SectionBuilder) -> str:
-    section, weights, source = layer.section, layer.network.weights, layer.previous()
+def convolutional(layer: Builder) -> str:
+    section, weights, source = layer.section, layer.weights, layer.previous()
     filters, size, stride, groups = (section.integer(k, 1) for k in ("filters", "size", "stride", "groups"))
     padding = section.integer("padding", 0, least=0)
     if section.flag("pad"):
@@ -52,7 +52,7 @@ def convolutional(layer: SectionBuilder) -> str:
     return layer.finish([source], conv, norm, _activation(section, "logistic"))
 
 
-def maxpool(layer: SectionBuilder) -> str:
+def maxpool(layer: Builder) -> str:
     stride = layer.section.integer("stride", 1)
     size = layer.section.integer("size", stride)
     padding = layer.section.integer("padding", size - 1, least=0)
@@ -63,11 +63,11 @@ def maxpool(layer: SectionBuilder) -> str:
     return layer.finish([layer.previous()], pool)
 
 
-def avgpool(layer: SectionBuilder) -> str:
+def avgpool(layer: Builder) -> str:
     return layer.finish([layer.previous()], GlobalPool("average"))
 
 
-def route(layer: SectionBuilder) -> str:
+def route(layer: Builder) -> str:
     section = layer.section
     sources = [layer.source(index, "layers") for index in section.integers("layers")]
     groups, group = section.integer("groups", 1), section.integer("group_id", 0, least=0)
@@ -87,10 +87,10 @@ def route(layer: SectionBuilder) -> str:
     return layer.finish(sources, Concat(1))
 
 
-def shortcut(layer: SectionBuilder) -> str:
+def shortcut(layer: Builder) -> str:
     """alpha·previous + beta·other where the two overlap; the rest of the previous layer passes through."""
     section, previous = layer.section, layer.previous()
-    other = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
+    other = layer.source(section.integer("from", least=-len(layer.outputs)), "from")
     channels = layer.shape(previous)[0]
     shared = min(channels, layer.shape(other)[0])
     own = layer.add("shared", Slice(1, 0, shared), previous) if channels > shared else previous
@@ -105,7 +105,7 @@ def shortcut(layer: SectionBuilder) -> str:
     return layer.finish(parts, Concat(1), _activation(section))
 
 
-def _on_one_grid(layer: SectionBuilder, own: str, other: str, alpha: float) -> tuple[str, str]:
+def _on_one_grid(layer: Builder, own: str, other: str, alpha: float) -> tuple[str, str]:
     """A shortcut's two terms. Darknet steps through the larger map by the whole ratio of the sizes."""
     (channels, height, width), (_, other_height, other_width) = layer.shape(own), layer.shape(other)
     if (step := other_height // height) and step == other_width // width:
@@ -129,30 +129,30 @@ def _on_one_grid(layer: SectionBuilder, own: str, other: str, alpha: float) -> t
     return own, other
 
 
-def scale_channels(layer: SectionBuilder) -> str:
+def scale_channels(layer: Builder) -> str:
     section, factors = layer.section, layer.previous()
-    source = layer.source(section.integer("from", least=-len(layer.network.outputs)), "from")
+    source = layer.source(section.integer("from", least=-len(layer.outputs)), "from")
     if layer.shape(factors) != (layer.shape(source)[0], 1, 1):
         section.refuse(f"the layer before must give one value for each channel of {source}.")
     return layer.finish([source, factors], Binary("mul"), _activation(section))
 
 
-def upsample(layer: SectionBuilder) -> str:
+def upsample(layer: Builder) -> str:
     source, stride = layer.previous(), layer.section.integer("stride", 2)
     scale = _scaling(layer.section.number("scale", 1), layer.shape(source)[0])
     return layer.finish([source], scale, Upsample((stride, stride)))
 
 
-def reorg(layer: SectionBuilder) -> str:
+def reorg(layer: Builder) -> str:
     op = Reorg(layer.section.integer("stride", 1), space_to_depth=layer.section.kind == "reorg3d")
     return layer.finish([layer.previous()], op)
 
 
-def dropout(layer: SectionBuilder) -> str:
+def dropout(layer: Builder) -> str:
     return layer.previous()
 
 
-def region(layer: SectionBuilder) -> str:
+def region(layer: Builder) -> str:
     section = layer.section
     op = Region(
         _anchors(section),
@@ -162,7 +162,7 @@ def region(layer: SectionBuilder) -> str:
     return _head(layer, op)
 
 
-def yolo(layer: SectionBuilder) -> str:
+def yolo(layer: Builder) -> str:
     section = layer.section
     anchors = _anchors(section)
     mask = section.integers("mask", list(range(len(anchors))))
@@ -180,7 +180,7 @@ def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
     return tuple((sizes[2 * i], sizes[2 * i + 1]) for i in range(count))
 
 
-def _head(layer: SectionBuilder, op: Region, *image: str) -> str:
+def _head(layer: Builder, op: Region, *image: str) -> str:
     section, source = layer.section, layer.previous()
     classes, channels = section.integer("classes", 20), layer.shape(source)[0]
     if channels != (needed := len(op.anchors) * (5 + classes)):
@@ -192,11 +192,11 @@ def _head(layer: SectionBuilder, op: Region, *image: str) -> str:
     # Despite its name, greedynms is the distance test, with a fixed exponent.
     betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
     nms = Nms(0.45, box_format="cxcywh", diou_beta=section.choice("nms_kind", "default", betas))
-    layer.network.heads[layer.name] = Head(classes, nms)
+    layer.heads[layer.name] = classes, nms
     return layer.finish([source, *image], op)
 
 
-LAYERS: dict[str, Callable[[SectionBuilder], str]] = {
+LAYERS: dict[str, Callable[[Builder], str]] = {
     "convolutional": convolutional,
     "maxpool": maxpool,
     "avgpool": avgpool,

@@ -1,7 +1,6 @@
 """Darknet's weights file: a header, then every layer's numbers with nothing between them."""
 
 import struct
-from collections.abc import Callable
 from math import prod
 from pathlib import Path
 
@@ -13,12 +12,9 @@ from detect.graph.elementwise import Affine
 
 MAX_WEIGHTS = 1 << 30
 
-Deviation = Callable[[Floats], Floats]
-"""What batch norm divides by, given the variance. Darknet's builds and OpenCV each have their own."""
 
-
-def training_deviation(variance: Floats) -> Floats:
-    """The rule of Darknet's GPU code, with which models are trained."""
+def deviation(variance: Floats) -> Floats:
+    """What batch norm divides by in Darknet's GPU code, with which models are trained."""
     return (variance + 1e-5) ** 0.5
 
 
@@ -30,8 +26,8 @@ def zeros(*shape: int) -> Floats:
 class Weights:
     """Hands out views of the mapped file in order, and zeros once it runs out or when there is none."""
 
-    def __init__(self, path: Path | None, deviation: Deviation = training_deviation) -> None:
-        self._path, self._deviation = path, deviation
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
         self._values, self._header, self._size, self._taken = zeros(0), 20, 0, 0
         self._all_finite = True
         if path is None:
@@ -60,7 +56,7 @@ class Weights:
         if self._taken > self._values.size:
             return Affine(zeros(filters), zeros(filters))
         with np.errstate(all="ignore"):
-            scale = gamma / self._deviation(variance)
+            scale = gamma / deviation(variance)
             return Affine(scale, self._checked(bias - mean * scale))
 
     def check(self, network: Path) -> None:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -80,7 +81,8 @@ class Seeded:
 
     def compare(self, tensors, deviation):
         """Our tensors against those that an oracle has just saved."""
-        graph = read(self.cfg, self.weights, Config(), deviation=deviation).graph
+        with patch("detect.formats.darknet.weights.deviation", deviation):  # each has its own epsilon
+            graph = read(self.cfg, self.weights, Config()).graph
         network = Executor(graph.rebuilt(outputs=tensors), open_device(choose_device().handle))
         ours = network.run({"image": self.image})
         with np.load(self.output) as saved:
