@@ -61,33 +61,26 @@ def _outline(pixels: Pixels, box: Area, colour: Colour, line: int) -> None:
     """Square corners, all inside the box, so that one at the image's edge keeps its weight."""
     left, top, right, bottom = box
     line = min(line, (right - left + 1) // 2, (bottom - top + 1) // 2)
-    rings = [
-        [
-            (left + i, top + i),
-            (right - 1 - i, top + i),
-            (right - 1 - i, bottom - 1 - i),
-            (left + i, bottom - 1 - i),
-        ]
-        for i in range(line)
-    ]
-    cv2.polylines(pixels, list(np.array(rings, np.int32)), True, colour)
+    for inset in range(line):
+        cv2.rectangle(pixels, (left + inset, top + inset), (right - 1 - inset, bottom - 1 - inset), colour)
 
 
 def _place(tag: Pixels, box: Area, width: int, height: int, others: list[tuple[Area, Pixels]]) -> Area:
     """Above the box, or else the next spot on its edge that is in the image and covers no better tag."""
-    tall, wide = min(tag.shape[0], height), min(tag.shape[1], width)
-    above, inside, below = box[1] - tall, (box[1], box[3] - tall), box[3]
-    tops = (above, *inside, below) if box[3] - box[1] > 4 * tall else (above, below, *inside)
-    spots = []
-    for left in (box[0], box[2] - wide):
-        left = max(min(left, width - wide), 0)
+    tag_height, tag_width = min(tag.shape[0], height), min(tag.shape[1], width)
+    box_left, box_top, box_right, box_bottom = box
+    above, inside, below = box_top - tag_height, (box_top, box_bottom - tag_height), box_bottom
+    tops = (above, *inside, below) if box_bottom - box_top > 4 * tag_height else (above, below, *inside)
+    candidates = []
+    for left in (box_left, box_right - tag_width):
+        left = max(min(left, width - tag_width), 0)
         for top in tops:
-            if 0 <= top <= height - tall:
-                right, bottom = left + wide, top + tall
-                spots.append((left, top, right, bottom))
+            if 0 <= top <= height - tag_height:
+                right, bottom = left + tag_width, top + tag_height
+                candidates.append((left, top, right, bottom))
                 if not any(a < right and left < c and b < bottom and top < d for (a, b, c, d), _ in others):
-                    return spots[-1]
-    return spots[0] if spots else (left, 0, left + wide, tall)
+                    return candidates[-1]
+    return candidates[0] if candidates else (left, 0, left + tag_width, tag_height)
 
 
 def _tag(label: str, class_id: int, score: str, size: int) -> Pixels:

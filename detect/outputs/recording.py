@@ -70,15 +70,15 @@ class Recording:
         fitted: Any = pixels
         height, width = pixels.shape[:2]
         if (width, height) != self._size:
-            zoom = min(self._size[0] / width, self._size[1] / height)
-            fitted = cv2.resize(pixels, (max(int(width * zoom), 1), max(int(height * zoom), 1)))
+            scale = min(self._size[0] / width, self._size[1] / height)
+            fitted = cv2.resize(pixels, (max(int(width * scale), 1), max(int(height * scale), 1)))
         encoder = self._video.codec_context
-        down, across = encoder.height - fitted.shape[0], encoder.width - fitted.shape[1]
-        if not down and not across:
+        pad_y, pad_x = encoder.height - fitted.shape[0], encoder.width - fitted.shape[1]
+        if not pad_y and not pad_x:
             return fitted
-        margin = cv2.BORDER_REPLICATE if max(down, across) == 1 else cv2.BORDER_CONSTANT
-        top, left = down // 2, across // 2
-        return cv2.copyMakeBorder(fitted, top, down - top, left, across - left, margin)
+        border = cv2.BORDER_REPLICATE if max(pad_y, pad_x) == 1 else cv2.BORDER_CONSTANT
+        top, left = pad_y // 2, pad_x // 2
+        return cv2.copyMakeBorder(fitted, top, pad_y - top, left, pad_x - left, border)
 
     def _mux(self, packets: Iterable[Any]) -> None:
         """A packet is held until the next one tells how long it shows."""

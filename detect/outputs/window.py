@@ -33,17 +33,16 @@ class Window:
         height, width = pixels.shape[:2]
         screen = pygame.display.get_surface()
         if screen is None:
-            across, down = pygame.display.get_desktop_sizes()[0]
-            zoom = min(1, 0.85 * across / width, 0.85 * down / height)
-            size = max(round(width * zoom), 160), max(round(height * zoom), 120)
+            desktop_width, desktop_height = pygame.display.get_desktop_sizes()[0]
+            scale = min(1, 0.85 * desktop_width / width, 0.85 * desktop_height / height)
+            size = max(round(width * scale), 160), max(round(height * scale), 120)
             screen = pygame.display.set_mode(size, pygame.RESIZABLE)
         picture = pygame.image.frombuffer(np.ascontiguousarray(pixels).data, (width, height), "BGR")
         area = picture.get_rect().fit(screen.get_rect())
         screen.fill("black")
-        screen.blit(
-            picture if area.size == (width, height) else pygame.transform.smoothscale(picture, area.size),
-            area,
-        )
+        if area.size != (width, height):
+            picture = pygame.transform.smoothscale(picture, area.size)
+        screen.blit(picture, area)
         pygame.display.set_caption(f"detect: {title}")
         self.refresh()
 

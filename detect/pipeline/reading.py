@@ -61,9 +61,8 @@ class Reader:
 
     def _fill(self, length: int) -> None:
         while len(self._ahead) < length and (source := next(self._sources, None)):
-            self._ahead.append(
-                self._pool.submit(self._read_photo, source) if source.kind == "photo" else source
-            )
+            is_photo = source.kind == "photo"
+            self._ahead.append(self._pool.submit(self._read_photo, source) if is_photo else source)
 
     def _read_photo(self, source: Source) -> Frame | End:
         if source.error:
