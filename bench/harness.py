@@ -15,7 +15,7 @@ from typing import Any
 from bench.work import Work
 
 OURS = "detect"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 300
 ROOT = Path(__file__).parent.parent
 
 
@@ -45,8 +45,8 @@ class Trial:
 class Row:
     group: str
     name: str
-    trial: Callable[[Path], "Trial | Result"]
-    """Given a scratch folder. A row that does its own timing gives the Result."""
+    trial: Callable[[Path], Trial]
+    """Given a scratch folder."""
     target: float | None = None
     """The least that the fastest peer's time over ours should be."""
     against: Mapping[str, float] = field(default_factory=dict)
@@ -92,7 +92,7 @@ class Worker:
 
     def receive(self) -> Any:
         assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0]:
+        if not select.select([self._process.stdout], [], [], TIMEOUT_SECONDS)[0]:
             self._process.kill()
         try:
             value, problem = pickle.load(self._process.stdout)
@@ -126,11 +126,8 @@ class Harness:
         result = Result()
         with TemporaryDirectory(prefix="detect-bench-") as scratch:
             try:
-                trial = row.trial(Path(scratch))
-                if isinstance(trial, Result):
-                    return trial
-                self._run(trial, result)
-            except (Exception, SystemExit) as error:  # the other rows still count
+                self._run(row.trial(Path(scratch)), result)
+            except Exception as error:  # the other rows still count
                 result.problems[OURS] = f"{type(error).__name__}: {error}"
                 self.close()
         if not self.keep_workers:

@@ -14,7 +14,7 @@ from typing import Any
 
 from bench.harness import OURS, ROOT, Result, Row
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 VERSION = 1
 
 

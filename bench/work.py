@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-Work = Callable[[], Any]
+type Work = Callable[[], Any]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import cv2
 import torch
 from torch import Tensor
 
-from detect.evaluation.voc_folder import read_voc
+from detect.evaluation.voc import read_voc
 from training.boxes import area, bilinear_weights
 from training.network import MEAN, SCALE, SIZE
 

@@ -80,11 +80,11 @@ def _percent(value: float | None) -> str:
 
 
 def _print_table(report: Report) -> None:
-    rows = [(row.name, row.objects, row.figures) for row in report.classes]
+    rows = [(row.name, row.objects, row.metrics) for row in report.classes]
     rows.append(("mean", sum(row.objects for row in report.classes), report.means))
     scores = table(
         ["class", ">objects", *(f">{_HEADINGS[key]}" for key in report.means)],
-        ([name, f"{objects:,}", *map(_percent, figures.values())] for name, objects, figures in rows),
+        ([name, f"{objects:,}", *map(_percent, metrics.values())] for name, objects, metrics in rows),
     )
     scores.rows[-1].style = "bold"
     stdout.print(scores)

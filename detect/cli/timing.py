@@ -25,7 +25,8 @@ def print_ops(console: Console, timing: Timing) -> None:
     rows = []
     for op in timing.ops.values():
         kinds = "+".join(dict.fromkeys(kind for _, kind in op.parts)) or op.op
-        shape = "×".join(map(str, op.shape[1:] if op.shape[:1] == (1,) and len(op.shape) > 1 else op.shape))
+        is_one_image = len(op.shape) > 1 and op.shape[0] == 1
+        shape = "×".join(map(str, op.shape[1:] if is_one_image else op.shape))
         kernel = op.kernel.replace(f"{op.op}_", "")
         times = (f"{1e3 * op.seconds / op.calls:.3f}", f"{1e3 * op.seconds:.2f}") if is_credible else ()
         share = "once" if op.once else f"{op.seconds / total:.1%}"
@@ -69,14 +70,11 @@ def _print(console: Console, headings: tuple[str, ...], rows: list[Any]) -> None
         widths[max(_MAY_SHRINK, key=lambda column: widths[column] / _MAY_SHRINK[column])] -= 1
 
     def line(row: Iterable[str]) -> str:
-        fitted = (
-            cell if len(cell) <= width else "…" + cell[len(cell) + 1 - width :]
-            for cell, width in zip(row, widths, strict=True)
-        )
-        sides = (str.rjust if heading.startswith(">") else str.ljust for heading in headings)
-        return (" " * gap).join(
-            side(cell, width) for side, cell, width in zip(sides, fitted, widths, strict=True)
-        )
+        fitted = []
+        for heading, cell, width in zip(headings, row, widths, strict=True):
+            text = cell if len(cell) <= width else "…" + cell[1 - width :]
+            fitted.append(text.rjust(width) if heading.startswith(">") else text.ljust(width))
+        return (" " * gap).join(fitted)
 
     heading = line(name.lstrip(">") for name in headings)
     console.print(heading, style="bold", soft_wrap=True)

@@ -4,11 +4,11 @@ from os import PathLike
 from pathlib import Path
 
 from detect.errors import InputError
-from detect.evaluation.coco_file import read_coco
+from detect.evaluation.coco import read_coco
 from detect.evaluation.dataset import Dataset
 from detect.evaluation.scoring import Report, evaluate
-from detect.evaluation.voc_folder import annotation_folder, read_voc
-from detect.evaluation.yolo_folder import read_yolo
+from detect.evaluation.voc import annotation_folder, read_voc
+from detect.evaluation.yolo import read_yolo
 
 __all__ = ["Report", "evaluate", "read_dataset"]
 
@@ -36,8 +36,9 @@ def _read(path: Path, split: str | None, images: Path | None) -> Dataset:
     if path.is_dir():
         if any(annotation_folder(path).glob("[!.]*.xml")):
             return read_voc(path, split, images)
-        exported = [*path.glob("*coco.json")]
-        return _read(exported[0], split, images) if len(exported) == 1 else read_yolo(path, split, images)
+        if len(exports := list(path.glob("*coco.json"))) != 1:
+            return read_yolo(path, split, images)
+        path = exports[0]
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_yolo(path, split, images)
     if path.suffix.lower() != ".json":

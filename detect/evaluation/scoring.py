@@ -13,7 +13,7 @@ import detect
 from detect.detections import Detections
 from detect.errors import InputError
 from detect.evaluation.dataset import Dataset, Label, LabelledPhoto, Metric
-from detect.evaluation.metrics import Scores, Truth, coco_average_precisions, voc07_average_precisions
+from detect.evaluation.metrics import GroundTruth, Metrics, coco_average_precisions, voc07_average_precisions
 from detect.media.sources import find_sources
 from detect.outputs.result import Result
 
@@ -28,7 +28,7 @@ _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch"
 class ClassScore:
     name: str
     objects: int
-    figures: Scores
+    metrics: Metrics
     """`ap`, and for COCO its variants, in percent."""
 
 
@@ -48,8 +48,8 @@ class Report:
         return self.means["ap"] or 0.0
 
     @property
-    def means(self) -> Scores:
-        columns = {key: [row.figures[key] for row in self.classes] for key in self.classes[0].figures}
+    def means(self) -> Metrics:
+        columns = {key: [row.metrics[key] for row in self.classes] for key in self.classes[0].metrics}
         known = {key: [value for value in column if value is not None] for key, column in columns.items()}
         return {key: fmean(values) if values else None for key, values in known.items()}
 
@@ -58,7 +58,7 @@ class Report:
             **{f"m{key}": value for key, value in self.means.items()},
             "metric": self.metric,
             "photos": self.photos,
-            "classes": [{"name": row.name, "objects": row.objects, **row.figures} for row in self.classes],
+            "classes": [{"name": row.name, "objects": row.objects, **row.metrics} for row in self.classes],
             "unknown_classes": list(self.unknown),
             "failures": list(self.failures),
         }
@@ -81,7 +81,7 @@ def evaluate(
         unit = (result.width or 1, result.height or 1) if dataset.fractional else (1, 1)
         truth.append(_scored_labels(photo.labels, from_labels, unit))
         on_progress(len(found), len(dataset.photos))
-    scores = _percentages(dataset.metric, truth, found, len(names))
+    scores = _average_precisions(dataset.metric, truth, found, len(names))
     classes = [ClassScore(name, objects[name], row) for name, row in zip(names, scores, strict=True)]
     return Report(dataset.metric, len(found), classes, unknown, failures)
 
@@ -102,7 +102,7 @@ def _size_mismatch(photo: LabelledPhoto, result: Result) -> str | None:
     return f"it is {result.width}×{result.height} when upright, but its labels are for {stated}"
 
 
-def _class_key(name: str) -> str:
+def _normalised(name: str) -> str:
     """The same for names that differ only in case, spacing or dialect: `Potted Plant` is `pottedplant`."""
     key = re.sub(r"[\s_-]+", "", name.casefold())
     return _SYNONYMS.get(key, key)
@@ -110,8 +110,8 @@ def _class_key(name: str) -> str:
 
 def positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
     """Where each class stands in `among`, or -1. Classes that share a name count as one."""
-    index = {_class_key(name): position for position, name in enumerate(among)}
-    return [index.get(_class_key(name), -1) for name in names]
+    index = {_normalised(name): position for position, name in enumerate(among)}
+    return [index.get(_normalised(name), -1) for name in names]
 
 
 def _object_counts(dataset: Dataset) -> dict[str, int]:
@@ -125,32 +125,33 @@ def _object_counts(dataset: Dataset) -> dict[str, int]:
 def _shared_classes(labelled: list[str], detector: "Detector") -> tuple[list[str], list[str]]:
     """The labelled classes that the detector looks for, and those that its model lacks."""
     sought = [detector.names[index] for index in detector.settings["classes"] or range(len(detector.names))]
-    known, wanted = set(map(_class_key, detector.names)), set(map(_class_key, sought))
-    shared = [name for name in labelled if _class_key(name) in wanted]
+    known, wanted = set(map(_normalised, detector.names)), set(map(_normalised, sought))
+    shared = [name for name in labelled if _normalised(name) in wanted]
     if not shared:
         raise InputError(
-            f"The labels ({_some(labelled)}) and the model ({_some(sought)}) have no class in common. "
+            f"The labels ({_first_few(labelled)}) and the model ({_first_few(sought)}) have no class in common. "
             "If they only spell them differently, rename the model's classes with --names."
         )
-    return shared, [name for name in labelled if _class_key(name) not in known]
+    return shared, [name for name in labelled if _normalised(name) not in known]
 
 
-def _some(names: Sequence[str]) -> str:
+def _first_few(names: Sequence[str]) -> str:
     return ", ".join([*names[:5], "..."] if len(names) > 5 else names)
 
 
 def _scored_labels(labels: Sequence[Label], class_ids: Sequence[int], unit: tuple[int, int]) -> list[Label]:
     """Those of the shared classes, renumbered, in pixels."""
-    return [
-        label._replace(
-            class_id=class_ids[label.class_id], xyxy=tuple(np.multiply(label.xyxy, unit * 2).tolist())
-        )
-        for label in labels
-        if class_ids[label.class_id] >= 0
-    ]
+    scored = []
+    for label in labels:
+        if (class_id := class_ids[label.class_id]) >= 0:
+            xyxy = np.multiply(label.xyxy, (*unit, *unit)).tolist()
+            scored.append(label._replace(class_id=class_id, xyxy=tuple(xyxy)))
+    return scored
 
 
-def _percentages(metric: Metric, truth: Truth, found: Sequence[Detections], classes: int) -> list[Scores]:
+def _average_precisions(
+    metric: Metric, truth: GroundTruth, found: Sequence[Detections], classes: int
+) -> list[Metrics]:
     if metric == "coco":
         scores = coco_average_precisions(truth, found, classes)
     else:

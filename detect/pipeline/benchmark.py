@@ -10,7 +10,7 @@ import numpy as np
 from detect.detector import Detector
 from detect.graph.op import Pair
 from detect.model import Model
-from detect.timing import Timing
+from detect.timing import OpTiming, Timing
 from detect.zoo.seeded import with_seeded_weights
 
 FEWEST_RUNS = 3
@@ -44,19 +44,15 @@ class Benchmark:
             "runs": self.runs,
             "wall_ms": round(1e3 * self.wall, 4),
             "ms_from": "events" if self.timing.events_are_credible else "shares of the wall clock",
-            "ops": [
-                {
-                    "name": op.name,
-                    "op": op.op,
-                    "fused": [{"name": name, "op": kind} for name, kind in op.parts],
-                    "shape": list(op.shape),
-                    "kernel": op.kernel,
-                    "ms": round(scale * op.seconds / (op.calls if op.once else self.runs), 5),
-                    **({"once": True} if op.once else {}),
-                }
-                for op in ops
-            ],
+            "ops": [self._op_as_json(op, scale) for op in ops],
         }
+
+    def _op_as_json(self, op: OpTiming, scale: float) -> dict[str, Any]:
+        fused = [{"name": name, "op": kind} for name, kind in op.parts]
+        entry = {"name": op.name, "op": op.op, "fused": fused, "shape": list(op.shape), "kernel": op.kernel}
+        if op.once:
+            return entry | {"ms": round(scale * op.seconds / op.calls, 5), "once": True}
+        return entry | {"ms": round(scale * op.seconds / self.runs, 5)}
 
 
 def benchmark(model: Model, seconds: float, **settings: Any) -> Benchmark:

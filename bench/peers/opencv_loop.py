@@ -1,4 +1,4 @@
-"""The usual OpenCV 4 loop over a folder or a video: opencv_loop.py CFG WEIGHTS SOURCE OUTPUT."""
+"""The usual OpenCV 4 loop over a folder or a video: opencv_loop.py CFG WEIGHTS OUTPUT SOURCE."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-cfg, weights, source, output = sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4])
+cfg, weights, output, source = sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4])
 model = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, weights))
 model.setInputParams(scale=1 / 255, size=(416, 416), swapRB=True)
 

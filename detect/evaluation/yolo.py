@@ -27,13 +27,15 @@ def read_yolo(path: Path, split: str | None = None, images: Path | None = None) 
     listing = _class_list(folder) if path.is_dir() else path
     description = _read_description(listing)
     if images is None and (split or "val") in description:
-        pairs = [(photo, _beside(photo)) for photo in _listed_photos(listing, description, split or "val")]
+        pairs = [
+            (photo, _label_path(photo)) for photo in _listed_photos(listing, description, split or "val")
+        ]
     else:
         labels = _subfolder(folder, "labels", split)
         images = images or _subfolder(folder, "images", split)
         pairs = [(photo, labels / photo.relative_to(images)) for photo in photos_under(images)]
     names = description["names"]
-    photos = [LabelledPhoto(photo, _read_labels(named, len(names))) for photo, named in pairs]
+    photos = [LabelledPhoto(photo, _read_labels(label_path, len(names))) for photo, label_path in pairs]
     return Dataset(names, photos, "coco", fractional=True)
 
 
@@ -93,17 +95,17 @@ def _listed_photos(path: Path, description: dict[str, Any], split: str) -> list[
         return photos
 
 
-def _beside(photo: Path) -> Path:
-    """Where a photo's labels lie: its last `images` folder becomes `labels`, or else they share a folder."""
+def _label_path(photo: Path) -> Path:
+    """But for the suffix. The photo's last `images` folder becomes `labels`, or else they share a folder."""
     for folder in photo.absolute().parents:
         if folder.name == "images" and folder.with_name("labels").is_dir():
             return folder.with_name("labels") / photo.absolute().relative_to(folder)
     return photo
 
 
-def _read_labels(named: Path, classes: int) -> list[Label]:
+def _read_labels(label_path: Path, classes: int) -> list[Label]:
     """A photo with no file of labels shows no object."""
-    path = next(filter(Path.is_file, (Path(f"{named}.txt"), named.with_suffix(".txt"))), None)
+    path = next(filter(Path.is_file, (Path(f"{label_path}.txt"), label_path.with_suffix(".txt"))), None)
     if path is None:
         return []
     labels = []
@@ -129,5 +131,5 @@ def _label(line: str, classes: int) -> Label:
     if len(values) == 4:
         x, y, width, height = values
         return Label(int(class_id), corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-    across, down = values[::2], values[1::2]
-    return Label(int(class_id), (min(across), min(down), max(across), max(down)))
+    xs, ys = values[::2], values[1::2]
+    return Label(int(class_id), (min(xs), min(ys), max(xs), max(ys)))

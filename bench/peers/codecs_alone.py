@@ -1,4 +1,4 @@
-"""What the cores can decode and encode with no network: python -m bench.codecs_alone SOURCE OUTPUT."""
+"""What the cores can decode and encode with no network: codecs_alone.py OUTPUT SOURCE."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,10 +6,10 @@ from pathlib import Path
 
 import cv2
 
+from detect.cores import core_count
 from detect.media.frames import End
 from detect.media.jpeg import QUALITY
 from detect.media.sources import find_sources
-from detect.pipeline.threads import core_count
 
 
 def copy_photos(source: Path, output: Path) -> None:
@@ -36,6 +36,6 @@ def copy_video(source: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
-    source, output = map(Path, sys.argv[1:])
+    output, source = map(Path, sys.argv[1:])
     output.mkdir()
     (copy_photos if source.is_dir() else copy_video)(source, output)

@@ -1,6 +1,7 @@
 """Reads a COCO annotation file."""
 
 import json
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,9 @@ def _photo_folder(path: Path, files: list[str]) -> Path:
     """The photos lie beside the file, or as in COCO's download: annotations/instances_X.json and X/."""
     split = path.stem.rpartition("_")[2]
     parents = (path.parent, path.absolute().parent.parent)
-    for folder in (parent / name for parent in parents for name in (split, f"images/{split}", "images", "")):
-        if not files or any((folder / file).is_file() for file in files[:20]):
-            return folder
+    for parent, name in product(parents, (split, f"images/{split}", "images", "")):
+        if not files or any((parent / name / file).is_file() for file in files[:20]):
+            return parent / name
     raise InputError(
         f"The photos of {path}, such as {files[0]}, are not near it: give their folder as --images."
     )
