@@ -1,5 +1,6 @@
 """ONNX's activations, elementwise arithmetic, reductions and matrix products."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from math import inf, prod
 from typing import Literal
@@ -8,9 +9,10 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.formats.onnx.operators import Ints, operator
-from detect.formats.onnx.tensors import Tensor, Value, apply, computed, foldable, reshaped, transposed
+from detect.formats.onnx.values import Value, apply, computed, foldable, reshaped, transposed
 from detect.graph.algebra import MatMul, Reduce, Reduction
-from detect.graph.elementwise import RELU, Activate, Activation, Affine, Binary, Function, Softmax
+from detect.graph.editor import Symbol
+from detect.graph.elementwise import RELU, Activate, Activation, Binary, Function, Softmax
 from detect.graph.op import axis_of, require, show
 from detect.graph.spatial import Conv, GlobalPool
 
@@ -25,22 +27,15 @@ PLAIN_ACTIVATIONS = {
     "Sigmoid": Activation("sigmoid"),
     "Tanh": Activation("tanh"),
 }
-FUNCTIONS: dict[str, Function] = {
-    "Add": "add",
-    "Div": "div",
-    "Max": "max",
-    "Min": "min",
-    "Mul": "mul",
-    "Pow": "pow",
-    "Sub": "sub",
-    "Sum": "add",
+AT_LOAD: dict[str, np.ufunc] = {
+    **{kind: getattr(np, kind.lower()) for kind in ("Ceil", "Cos", "Floor", "Log", "Sin")},
+    **{kind: getattr(np, kind.lower()) for kind in ("Equal", "Greater", "Less")},
+    **{kind: getattr(np, f"logical_{kind.lower()}") for kind in ("And", "Not", "Or")},
+    "GreaterOrEqual": np.greater_equal,
+    "LessOrEqual": np.less_equal,
+    "Round": np.rint,
 }
-REDUCTIONS: dict[str, Reduction] = {
-    "ReduceMax": "max",
-    "ReduceMean": "mean",
-    "ReduceMin": "min",
-    "ReduceSum": "sum",
-}
+"""Exporters use these for shapes and grids alone, so they have no kernels."""
 
 
 def scalar(number: float) -> Array:
@@ -48,7 +43,7 @@ def scalar(number: float) -> Array:
 
 
 def activate(activation: Activation, x: Value) -> Value:
-    if isinstance(x, Tensor) or not activation.is_piecewise_linear:
+    if isinstance(x, Symbol) or not activation.is_piecewise_linear:
         return computed(Activate(activation), x)
     sloped = x if activation.slope == 1 else np.where(x < 0, x * activation.slope, x)
     return np.asarray(np.clip(sloped, activation.low, activation.high), x.dtype)
@@ -94,21 +89,8 @@ def combine(function: Function, *values: Value) -> Value:
 
 
 def _binary(function: Function, left: Value, right: Value) -> Value:
-    if function in ("add", "mul") and not isinstance(left, Tensor):
-        left, right = right, left
-    # After a convolution, arithmetic per channel is free as an Affine.
-    if (
-        isinstance(left, Tensor)
-        and isinstance(left.op, Conv | Affine)
-        and not isinstance(right, Tensor)
-        and function in ("add", "sub", "mul", "div")
-        and (1,) * (4 - right.ndim) + right.shape in ((1, 1, 1, 1), (1, left.shape[1], 1, 1))
-    ):
-        ones = np.ones(foldable(left.shape[1:2]), np.float32)
-        values = ones * right.ravel().astype(np.float32)
-        if function in ("mul", "div"):
-            return computed(Affine(values if function == "mul" else 1 / values, 0 * ones), left)
-        return computed(Affine(ones, values if function == "add" else -values), left)
+    if function in ("add", "mul") and not isinstance(left, Symbol):
+        left, right = right, left  # passes look for a constant on the right
     return apply(Binary(function), left, right)
 
 
@@ -119,7 +101,7 @@ def mean(*values: Value) -> Value:
 
 @operator("Neg")
 def negative(x: Value) -> Value:
-    return combine("mul", x, scalar(-1)) if isinstance(x, Tensor) else np.asarray(-x)
+    return combine("mul", x, scalar(-1)) if isinstance(x, Symbol) else np.asarray(-x)
 
 
 @operator("Reciprocal")
@@ -149,7 +131,7 @@ def reduce_axes(
         return x
     chosen = sorted({axis_of(x.shape, axis) for axis in axes or range(x.ndim)})
     kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
-    if isinstance(x, Tensor) and (x.ndim, chosen) == (4, [2, 3]) and mode in ("max", "mean"):
+    if isinstance(x, Symbol) and (x.ndim, chosen) == (4, [2, 3]) and mode in ("max", "mean"):
         x = computed(GlobalPool("max" if mode == "max" else "average"), x)
     else:
         for axis in chosen:
@@ -166,7 +148,7 @@ def matmul(left: Value, right: Value) -> Value:
     if left.ndim == 1:
         product = matmul(reshaped(left, (1, *left.shape)), right)
         return reshaped(product, (*product.shape[:-2], product.shape[-1]))
-    if isinstance(right, Tensor) or right.ndim > 2:
+    if isinstance(right, Symbol) or right.ndim > 2:
         return computed(MatMul(), left, right)
     # Constant weights make it a 1×1 convolution, whose kernels are the fastest that we have.
     depth, width = right.shape
@@ -199,9 +181,27 @@ def gemm(
     return product if addend is None or beta == 0 else combine("add", product, times(beta, addend))
 
 
+@operator("Where", at_load_only=True)
+def where(condition: Array, chosen: Array, other: Array) -> Value:
+    return _at_load(np.where, condition, chosen, other)
+
+
+@operator("Mod", at_load_only=True)
+def remainder(x: Array, divisor: Array, *, fmod: int = 0) -> Value:
+    return _at_load(np.fmod if fmod else np.mod, x, divisor)
+
+
+def _at_load(function: Callable[..., Array], *arrays: Array) -> Value:
+    foldable(np.broadcast_shapes(*(array.shape for array in arrays)))
+    return np.asarray(function(*arrays))
+
+
 for kind, activation in PLAIN_ACTIVATIONS.items():
     operator(kind)(partial(activate, activation))
-for kind, function in FUNCTIONS.items():
-    operator(kind)(partial(combine, function))
-for kind, mode in REDUCTIONS.items():
-    operator(kind)(partial(reduce_axes, mode))
+for function in ("add", "sub", "mul", "div", "max", "min", "pow"):
+    operator(function.title())(partial(combine, function))
+operator("Sum")(partial(combine, "add"))
+for mode in ("sum", "mean", "max", "min"):
+    operator(f"Reduce{mode.title()}")(partial(reduce_axes, mode))
+for kind, ufunc in AT_LOAD.items():
+    operator(kind, at_load_only=True)(partial(_at_load, partial(ufunc, out=None)))

@@ -8,7 +8,7 @@ import numpy as np
 from detect.arrays import Array
 from detect.formats.onnx.movement import pick, positions
 from detect.formats.onnx.operators import Ints, operator
-from detect.formats.onnx.tensors import Value, apply, computed, reshaped
+from detect.formats.onnx.values import Value, apply, computed, reshaped
 from detect.graph.elementwise import Affine
 from detect.graph.movement import Concat
 from detect.graph.normalize import Lrn

@@ -1,15 +1,16 @@
-"""ONNX's ops that rearrange values."""
+"""ONNX's ops that rearrange values, and those that make shapes and constants."""
 
 from itertools import accumulate
-from math import prod
+from math import ceil, prod
 from typing import Literal
 
 import numpy as np
 
 from detect.arrays import Array
-from detect.formats.onnx.network import STORAGE
+from detect.formats.onnx.file import DTYPES
 from detect.formats.onnx.operators import Ints, operator
-from detect.formats.onnx.tensors import Tensor, Value, apply, computed, foldable, reshaped, transposed
+from detect.formats.onnx.values import Value, apply, computed, foldable, reshaped, transposed
+from detect.graph.editor import Symbol
 from detect.graph.movement import Concat, Reshape, Slice
 from detect.graph.op import axis_of, ceil_div, feature_map, require, show, with_axis
 from detect.graph.resample import MAX_LENGTH, Resample
@@ -19,7 +20,7 @@ from detect.graph.spatial import Reorg
 def pick(x: Value, axis: int, indices: Array, fill: float = 0.0) -> Value:
     """The entries at `indices` along an axis, and `fill` for an index of -1."""
     foldable(indices.shape)
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Symbol):
         foldable(with_axis(x.shape, axis, len(indices)))
         outside = (indices < 0).reshape(-1, *[1] * (x.ndim - axis - 1))
         return np.where(outside, np.array(fill).astype(x.dtype), x.take(indices, axis))
@@ -62,9 +63,9 @@ def dropout(
 @operator("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: Literal["up"] = "up") -> Value:
     """Floats of every width stay float32."""
-    require(to in STORAGE, f"casts to ONNX type {to}, which is not supported")
-    dtype = np.dtype(STORAGE[to][0])
-    if isinstance(x, Tensor):
+    require(to in DTYPES, f"casts to ONNX type {to}, which is not supported")
+    dtype = np.dtype(DTYPES[to])
+    if isinstance(x, Symbol):
         require(dtype.kind == "f", "turns values from the photo into integers, which is not supported")
         return x
     return x.astype(dtype).astype(np.float32 if dtype.kind == "f" else dtype, copy=False)
@@ -72,7 +73,7 @@ def cast(x: Value, *, to: int, saturate: int = 1, round_mode: Literal["up"] = "u
 
 @operator("Reshape")
 def reshape(x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
-    if isinstance(x, Tensor) or (x.size and not allowzero):
+    if isinstance(x, Symbol) or (x.size and not allowzero):
         require(not (allowzero and 0 in shape), "would be empty")
         return reshaped(x, Reshape(shape).shape(x.shape))
     return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape)])
@@ -151,7 +152,7 @@ def gather(x: Value, indices: Array, *, axis: int = 0) -> Value:
 @operator("Expand")
 def expand(x: Value, shape: Ints) -> Value:
     shape = np.broadcast_shapes(x.shape, shape)
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Symbol):
         return np.broadcast_to(x, foldable(shape))
     x = reshaped(x, (1,) * (len(shape) - x.ndim) + x.shape)
     return tile(x, tuple(wanted // size for wanted, size in zip(shape, x.shape, strict=True)))
@@ -204,3 +205,29 @@ def depth_to_space(x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "D
     else:
         x = transposed(reshaped(x, (batch, depth, blocksize, blocksize, rows, columns)), 0, 1, 4, 2, 5, 3)
     return reshaped(x, (batch, depth, rows * blocksize, columns * blocksize))
+
+
+@operator("Constant")
+def constant(given: Array) -> Value:
+    return given.astype(np.float32, copy=False) if given.dtype.kind == "f" else given
+
+
+@operator("Shape")
+def shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@operator("Size")
+def size(x: Value) -> Value:
+    return np.array(prod(x.shape), np.int64)
+
+
+@operator("ConstantOfShape", at_load_only=True)
+def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Value:
+    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), foldable(shape))
+
+
+@operator("Range", at_load_only=True)
+def number_range(start: Array, limit: Array, delta: Array) -> Value:
+    (count,) = foldable([max(ceil((limit.item() - start.item()) / delta.item()), 0)])
+    return np.asarray(start.item() + np.arange(count) * delta.item(), start.dtype)

@@ -7,39 +7,35 @@ turned many attributes into inputs; one parameter takes either. Its annotation s
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
 
 from detect.arrays import Array
 from detect.errors import ModelError
-from detect.formats.onnx.tensors import Tensor, Value
+from detect.formats.onnx.values import Value
+from detect.graph.editor import Symbol
 from detect.graph.op import require
 
 Ints = tuple[int, ...]
-Function = TypeVar("Function", bound=Callable[..., Value | list[Value]])
+type Translator = Callable[..., Value | list[Value]]
 
 MAX_LIST = 4096
 """Sizes, axes and the like in one argument."""
 
 
-@dataclass(frozen=True)
-class Operator:
-    function: Callable[..., Value | list[Value]]
+class Operator(NamedTuple):
+    function: Translator
     at_load_only: bool
     """Whether it serves shape arithmetic alone, having no kernel."""
-
-    @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
 
     def __call__(
         self, inputs: Sequence[Value | None], attributes: dict[str, Any], **context: int
     ) -> list[Value]:
-        parameters = self._signature.parameters
+        signature = _signature(self.function)
+        parameters = signature.parameters
         for name in attributes:
             require(
                 name in parameters and name not in context, f"has attribute '{name}', which is not supported"
@@ -47,7 +43,7 @@ class Operator:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         asked = {name: value for name, value in context.items() if name in parameters}
-        bound = self._signature.bind(*inputs, **attributes, **asked)
+        bound = signature.bind(*inputs, **attributes, **asked)
         for name, given in bound.arguments.items():
             parameter = parameters[name]
             if parameter.kind is parameter.VAR_POSITIONAL:
@@ -58,11 +54,12 @@ class Operator:
         return result if isinstance(result, list) else [result]
 
 
+_signature = cache(inspect.signature)
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*kinds: str, at_load_only: bool = False) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
+def operator[F: Translator](*kinds: str, at_load_only: bool = False) -> Callable[[F], F]:
+    def register(function: F) -> F:
         OPERATORS.update(dict.fromkeys(kinds, Operator(function, at_load_only)))
         return function
 
@@ -81,11 +78,11 @@ def _checked(name: str, annotation: Any, value: Any) -> Any:
             f"has {name}={value}; supported are {', '.join(map(str, get_args(kind)))}",
         )
         return value
-    if isinstance(value, Tensor):
-        require(kind is Tensor, f"computes its '{name}' from the photo; only a constant is supported")
+    if isinstance(value, Symbol):
+        require(kind is Symbol, f"computes its '{name}' from the photo; only a constant is supported")
         return value
     array = np.asarray(value)
-    if array.dtype.kind in "biuf" and kind in (Tensor, Array):
+    if array.dtype.kind in "biuf" and kind in (Symbol, Array):
         return array
     if array.dtype.kind in "iuf" and kind is float and array.size == 1:
         return float(array.item())

@@ -8,7 +8,7 @@ import numpy as np
 from detect.arrays import Array
 from detect.formats.onnx.movement import pick, positions
 from detect.formats.onnx.operators import Ints, operator
-from detect.formats.onnx.tensors import Value, computed
+from detect.formats.onnx.values import Value, computed
 from detect.graph.op import axis_of, require
 from detect.graph.resample import Resample
 from detect.graph.spatial import Upsample

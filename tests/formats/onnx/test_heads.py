@@ -131,7 +131,9 @@ def decoded(net):
 BOXES = 'kind = "boxes"\nboxes = "boxes"\nscores = "scores"\n'
 
 
-@pytest.mark.parametrize(("background", "kept"), [("false", [0, 1, 2]), ("0", [1, 2]), ("2", [0, 1])])
+@pytest.mark.parametrize(
+    ("background", "kept"), [("false", [0, 1, 2]), ("0", [1, 2]), ("1", [0, 2]), ("2", [0, 1])]
+)
 def test_decoded_boxes(device, tmp_path, background, kept):
     config = configured(decoded(Net()), tmp_path, f'{BOXES}background = {background}\nbox_format = "cxcywh"')
     model, boxes, scores, expected = both_ways(config, device)
@@ -154,7 +156,7 @@ def test_an_unfamiliar_head_with_the_output_of_yolov5(tmp_path):
         ('kind = "boxes"', "needs 'boxes'"),
         (BOXES + "anchor = 1", "unknown key 'anchor'"),
         (BOXES + "iou = 45", "'iou' must be"),
-        (BOXES + "background = 1", "first or the last"),
+        (BOXES + "background = 3", "one of several scores"),
         (BOXES.replace('"scores"', '"conf"'), "no tensor 'conf'. Its outputs are boxes, scores"),
         ('kind = "boxes"\nboxes = "scores"\nscores = "boxes"', "needs boxes of 1×N×4"),
         ('kind = "region"', "needs 'anchors'"),

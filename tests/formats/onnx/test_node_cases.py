@@ -11,10 +11,13 @@ import onnx
 import pytest
 
 from detect.errors import ModelError
-from detect.formats.onnx.network import as_network
+from detect.formats.onnx.file import from_proto, model_class
 from detect.formats.onnx.operators import OPERATORS
-from detect.formats.onnx.tensors import Tensor, as_graph
 from detect.formats.onnx.translate import FIRST_OPSET, translate
+from detect.formats.onnx.values import editing
+from detect.graph.editor import Symbol, refuse_foreign
+from detect.graph.graph import Graph
+from detect.graph.op import require
 from detect.runtime.executor import Executor
 from tests.conftest import ROOT
 
@@ -46,7 +49,6 @@ def node_cases():
     package = import_module("onnx.backend.test.case.node")
     wanted = {kind.lower() for kind in OPERATORS} | {
         "batchnorm",
-        "constant",
         "greaterequal",
         "lessequal",
         "rangeop",
@@ -81,13 +83,15 @@ def run(case, device):
             fed[entry.name] = array.astype(np.float32)
         else:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, entry.name))
-    network = as_network(model, Path())
-    inputs = {name: Tensor(array.shape, name=name) for name, array in fed.items()}
-    values = translate(network, inputs)
+    file = from_proto(model_class().FromString(model.SerializeToString()), Path())
+    with editing(Graph({name: array.shape for name, array in fed.items()})) as editor:
+        values = translate(file, {name: Symbol(editor, name) for name in fed})
     results = []
-    for value in map(values.get, network.outputs):
-        if isinstance(value, Tensor):
-            graph = as_graph(list(inputs.values()), [value]).pruned()
+    for name in file.outputs:
+        require(name in values, "is left out")
+        if isinstance(value := values[name], Symbol):
+            refuse_foreign([value])
+            graph = editor.extract([value]).pruned()
             (value,) = Executor(graph, device).run({name: fed[name] for name in graph.read_inputs()}).values()
         results.append(value)
     return results
@@ -99,7 +103,7 @@ def test_the_manual_lists_the_accepted_ops():
         r"## Accepted ops(.*?)\.\s+On constants and shapes only:(.*?)\.", manual, re.S
     ).groups()
     listed = {kind: text is at_load for text in (anywhere, at_load) for kind in re.findall(r"\w+", text)}
-    assert listed == {"Constant": False} | {kind: known.at_load_only for kind, known in OPERATORS.items()}
+    assert listed == {kind: known.at_load_only for kind, known in OPERATORS.items()}
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

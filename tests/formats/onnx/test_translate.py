@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from detect.formats.onnx.backbone import Backbone
-from detect.formats.onnx.network import read_network
-from detect.graph.preprocessing import IMAGE, Preprocessing
+from detect.formats.onnx import read_backbone
+from detect.formats.onnx.file import read_file
+from detect.graph.dynamic_shapes import takes_any_batch
+from detect.graph.preprocessing import IMAGE
 from detect.runtime.executor import Executor
 from tests.agreement import assert_close
 from tests.engine import noise
@@ -19,9 +20,9 @@ def check(device, folder, build, *, shape=(1, 3, 6, 10), opset=17):
     """Returns the graph, and whether it claims to take a batch, having checked that claim."""
     net = Net(shape, opset)
     path = saved(net.model(build(net, "images")), folder)
-    backbone = Backbone(read_network(path))
-    graph = backbone.graph(backbone.translate(Preprocessing(backbone.size), backbone.network.outputs))
-    batches = backbone.model(graph.rebuilt(), (), "pixel").batches
+    backbone = read_backbone(read_file(path))
+    outputs = list(backbone.outputs.values())
+    graph, batches = backbone.image.editor.extract(outputs), takes_any_batch(backbone.image, outputs)
     pixels = 3 * noise(2 if batches else 1, *shape[1:])
     (actual,) = (
         Executor(graph, device)

@@ -1,4 +1,4 @@
-"""Replaces the anchor-free head of Ultralytics' models with ops that suit channels-last maps.
+"""The anchor-free head of YOLOv8 and its successors, by ops that suit channels-last maps.
 
 Exported, it lays each class and each side of a box in a row of its own, and takes a dozen passes over them.
 Here the sigmoid joins the last convolutions, which write straight into rows of scores, and one op makes
@@ -10,17 +10,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from detect.arrays import Array
-from detect.formats.onnx.tensors import MOVEMENT, Tensor, computed
-from detect.formats.onnx.tracing import Mismatch, evaluate, expect, origins, sample, trace
 from detect.graph.distances import MAX_LEVELS, DecodeDistances
+from detect.graph.editor import Symbol
 from detect.graph.elementwise import Activate, Binary, Softmax
-from detect.graph.movement import Concat, Constant, Reshape, Transpose
-from detect.graph.op import Pair
+from detect.graph.movement import Concat, Constant, Transpose
+from detect.graph.nms import Nms
 from detect.graph.spatial import Conv
+from detect.graph.tracing import MOVEMENT, Mismatch, evaluate, expect, origins, sample, trace
+from detect.heads.head import Head, as_rows
+
+NMS = Nms(0.7, best_class_only=True)
 
 
-def fused_distances(predictions: Tensor, image_size: Pair) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Corners, scores, and the maps behind them, for (batch, 4 + classes, cells). Raises Mismatch."""
+def fused_head(predictions: Symbol, image: Symbol) -> Head:
+    """For predictions of (batch, 4 + classes, cells). Raises Mismatch."""
     expect(isinstance(predictions.op, Concat) and predictions.op.axis == 1 and predictions.ndim == 3)
     expect(len(predictions.inputs) == 2)
     boxes, scores = predictions.inputs
@@ -41,25 +44,23 @@ def fused_distances(predictions: Tensor, image_size: Pair) -> tuple[Tensor, Tens
         given = {tensor: sample(tensor) for tensor in box_maps}
         distances = _joined([given[tensor] for tensor in box_maps])
 
-    strides = tuple(image_size[0] / tensor.shape[2] for tensor in box_maps)
+    strides = tuple(image.shape[2] / tensor.shape[2] for tensor in box_maps)
     low, high = _corners(distances, box_maps, strides)
     exported = evaluate(boxes, given)
     forms = (low, high), ((low + high) / 2, high - low)
     expect(any(np.allclose(exported, np.concatenate(form, 1), rtol=1e-5, atol=1e-3) for form in forms))
-    return (
-        computed(DecodeDistances(strides), _rows(box_maps), *box_maps),
-        _rows([computed(scores.op, tensor) for tensor in class_maps]),
-        box_maps + class_maps,
-    )
+    corners = as_rows(box_maps, box_maps[0].shape[1]).then(DecodeDistances(strides), *box_maps)
+    probabilities = as_rows([tensor.then(scores.op) for tensor in class_maps], scores.shape[1])
+    return Head(corners, probabilities, NMS, maps=box_maps + class_maps)
 
 
 def _joined(maps: Sequence[Array]) -> Array:
     return np.concatenate([values.reshape(*values.shape[:2], -1) for values in maps], 2)
 
 
-def _maps(numbers: dict[Tensor, Array], landed: Array) -> list[Tensor]:
+def _maps(numbers: dict[Symbol, Array], landed: Array) -> list[Symbol]:
     """The feature maps whose cells, one map after another, make a traced (batch, channels, cells)."""
-    maps: list[Tensor] = []
+    maps: list[Symbol] = []
     start = 0
     while start < landed.shape[2]:
         source = next(
@@ -73,7 +74,7 @@ def _maps(numbers: dict[Tensor, Array], landed: Array) -> list[Tensor]:
     return maps
 
 
-def _bins(mean: Tensor) -> tuple[dict[Tensor, Array], Array]:
+def _bins(mean: Symbol) -> tuple[dict[Symbol, Array], Array]:
     """Traces (batch, 4·bins, cells) from the convolution that takes the mean bin under a softmax."""
     if not isinstance(conv := mean.op, Conv):
         raise Mismatch
@@ -89,13 +90,8 @@ def _bins(mean: Tensor) -> tuple[dict[Tensor, Array], Array]:
     return numbers, landed.transpose(order).swapaxes(1, 2).reshape(batch, 4 * bins, cells)
 
 
-def _corners(distances: Array, maps: Sequence[Tensor], strides: Sequence[float]) -> tuple[Array, Array]:
+def _corners(distances: Array, maps: Sequence[Symbol], strides: Sequence[float]) -> tuple[Array, Array]:
     centres = _joined([np.indices(tensor.shape[2:], np.float32)[None, ::-1] + 0.5 for tensor in maps])
     expect(centres.shape[2] == distances.shape[2])
     pixels = np.repeat(np.array(strides, np.float32), [tensor.shape[2] * tensor.shape[3] for tensor in maps])
     return (centres - distances[:, :2]) * pixels, (centres + distances[:, 2:]) * pixels
-
-
-def _rows(maps: Sequence[Tensor]) -> Tensor:
-    last = [computed(Transpose((0, 2, 3, 1)), tensor) for tensor in maps]
-    return computed(Concat(1), *(computed(Reshape((0, -1, cells.shape[3])), cells) for cells in last))

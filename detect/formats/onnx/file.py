@@ -1,17 +1,14 @@
 """An ONNX file as plain Python values."""
 
-import importlib.util
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from math import prod
 from os.path import realpath
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from detect.arrays import Array
@@ -22,35 +19,35 @@ MAX_NODES = 20_000
 MAX_BYTES = 1 << 32
 """Of all the weights together."""
 
-STORAGE = {
-    1: ("<f4", "float_data"),
-    2: ("u1", "int32_data"),
-    3: ("i1", "int32_data"),
-    4: ("<u2", "int32_data"),
-    5: ("<i2", "int32_data"),
-    6: ("<i4", "int32_data"),
-    7: ("<i8", "int64_data"),
-    9: ("?", "int32_data"),
-    10: ("<f2", "int32_data"),
-    11: ("<f8", "double_data"),
-    12: ("<u4", "uint64_data"),
-    13: ("<u8", "uint64_data"),
+MESSAGES = {
+    "Model": "Graph graph 7, Opset[] opset_import 8, Entry[] metadata_props 14",
+    "Opset": "string domain 1, int64 version 2",
+    "Entry": "string key 1, string value 2",
+    "Graph": "Node[] node 1, Tensor[] initializer 5, Value[] input 11, Value[] output 12",
+    "Node": "string[] input 1, string[] output 2, string op_type 4, Attribute[] attribute 5, string domain 7",
+    "Attribute": """string name 1, float f 2, int64 i 3, bytes s 4, Tensor t 5, float[] floats 7,
+        int64[] ints 8, int32 type 20""",
+    "Tensor": """int64[] dims 1, int32 data_type 2, float[] float_data 4, int32[] int32_data 5,
+        int64[] int64_data 7, string name 8, bytes raw_data 9, double[] double_data 10,
+        uint64[] uint64_data 11, Entry[] external_data 13, int32 data_location 14""",
+    "Value": "string name 1, Type type 2",
+    "Type": "TensorType tensor_type 1",
+    "TensorType": "int32 elem_type 1, Shape shape 2",
+    "Shape": "Dimension[] dim 1",
+    "Dimension": "int64 dim_value 1",
 }
-"""For each of ONNX's element types, NumPy's, and the field that holds it when it is not raw."""
+"""The protobuf fields that we read, as type, name and number. Importing `onnx` would slow each run."""
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+DTYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+DTYPES |= {12: "u4", 13: "u8"}
+DATA_FIELDS = {1: "float_data", 7: "int64_data", 11: "double_data", 12: "uint64_data", 13: "uint64_data"}
+"""Where each of ONNX's element types lies when it is not raw. The others are in int32_data."""
 ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints"}
-CONSTANT_TYPES = {
-    "value": None,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
 
 
-@dataclass(frozen=True)
-class Step:
-    """An ONNX node. An input or output that is left out has an empty name."""
+class OnnxNode(NamedTuple):
+    """An input or output that is left out has an empty name."""
 
     kind: str
     inputs: tuple[str, ...]
@@ -58,115 +55,85 @@ class Step:
     attributes: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Input:
+class OnnxInput(NamedTuple):
     sizes: tuple[int | None, ...]
     """None where the size is dynamic."""
     is_float: bool
 
 
-@dataclass(frozen=True)
-class Network:
-    steps: tuple[Step, ...]
+class OnnxFile(NamedTuple):
+    nodes: tuple[OnnxNode, ...]
     constants: dict[str, Array]
-    inputs: dict[str, Input]
+    inputs: dict[str, OnnxInput]
     outputs: tuple[str, ...]
     opset: int
     metadata: dict[str, str]
     data_files: tuple[Path, ...] = ()
 
-    def producers(self) -> dict[str, Step]:
-        return {name: step for step in self.steps for name in step.outputs if name}
-
-    def up_to(self, outputs: Iterable[str]) -> "Network":
-        """Only the steps that these tensors need."""
-        outputs = tuple(outputs)
-        needed, steps = set(outputs), []
-        for step in reversed(self.steps):
-            if needed.intersection(step.outputs):
-                steps.append(step)
-                needed.update(filter(None, step.inputs))
-        return replace(self, steps=tuple(reversed(steps)), outputs=outputs)
-
 
 @cache
-def _schema() -> ModuleType:
-    """The onnx package's protobuf classes alone: `import onnx` takes half a second longer."""
-    package = importlib.util.find_spec("onnx")
-    assert package and package.origin
-    spec = importlib.util.spec_from_file_location("onnx_ml", Path(package.origin).with_name("onnx_ml_pb2.py"))
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def model_class() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
+    for name, fields in MESSAGES.items():
+        message: Any = file.message_type.add(name=name)
+        for kind, field, number in map(str.split, fields.split(",")):
+            label = "LABEL_REPEATED" if kind.endswith("[]") else "LABEL_OPTIONAL"
+            kind = kind.removesuffix("[]")
+            typed = {"type_name": kind} if kind in MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            message.field.add(name=field, number=int(number), label=label, **typed)
+    return message_factory.GetMessages([file])["Model"]
 
 
-def read_network(path: Path) -> Network:
+def read_file(path: Path) -> OnnxFile:
     try:
-        model = _schema().ModelProto.FromString(path.read_bytes())
+        model = model_class().FromString(path.read_bytes())
     except DecodeError:
         raise ModelError(f"{path} is not an ONNX model, or is cut short.") from None
     require(model.graph.node and model.graph.output, f"{path} is not an ONNX model, or is cut short.")
-    return as_network(model, path.parent)
+    return from_proto(model, path.parent)
 
 
-def as_network(model: Any, folder: Path) -> Network:
+def from_proto(model: Any, folder: Path) -> OnnxFile:
     """Takes a ModelProto, and the folder that may hold its external data."""
     graph = model.graph
     require(len(graph.node) <= MAX_NODES, f"The model has {len(graph.node)} nodes; the limit is {MAX_NODES}.")
-    kinds = [_kind(node) for node in graph.node]
-    if quantised := sorted({kind for kind in kinds if _is_quantised(kind)}):
-        raise ModelError(
-            f"This is a quantised model ({', '.join(quantised)}). Export it with float32 or float16 weights."
-        )
     arrays = _Arrays(folder)
     constants = {str(tensor.name): arrays.read(tensor) for tensor in graph.initializer}
-    steps = []
-    for kind, node in zip(kinds, graph.node, strict=True):
-        attributes = {str(entry.name): _attribute(entry, arrays) for entry in node.attribute}
-        step = Step(kind, tuple(map(str, node.input)), tuple(map(str, node.output)), attributes)
-        if (value := _constant(step)) is None:
-            steps.append(step)
-        else:
-            constants[step.outputs[0]] = value
-    return Network(
-        _in_order(steps),
+    inputs = {str(entry.name): _input(entry.type.tensor_type) for entry in graph.input}
+    return OnnxFile(
+        _topologically_sorted([_node(proto, arrays) for proto in graph.node if proto.output]),
         constants,
-        {
-            str(entry.name): _input(entry.type.tensor_type)
-            for entry in graph.input
-            if entry.name not in constants
-        },
+        {name: declared for name, declared in inputs.items() if name not in constants},
         tuple(str(entry.name) for entry in graph.output),
-        max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0),
+        max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0),
         {str(entry.key): str(entry.value) for entry in model.metadata_props},
         tuple(arrays.files),
     )
 
 
-def _in_order(steps: list[Step]) -> tuple[Step, ...]:
+def _topologically_sorted(nodes: list[OnnxNode]) -> tuple[OnnxNode, ...]:
     """Each after those that it reads. The standard demands that, but float16 converters do not keep to it."""
-    makers = {name: index for index, step in enumerate(steps) for name in step.outputs if name}
+    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     needs = {
-        index: [makers[name] for name in step.inputs if name in makers] for index, step in enumerate(steps)
+        index: [makers[name] for name in node.inputs if name in makers] for index, node in enumerate(nodes)
     }
     try:
-        return tuple(steps[index] for index in TopologicalSorter(needs).static_order())
+        return tuple(nodes[index] for index in TopologicalSorter(needs).static_order())
     except CycleError:
         raise ModelError("The model is damaged: its nodes read each other in a circle.") from None
 
 
-def _kind(node: Any) -> str:
-    return str(node.op_type) if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+def _node(proto: Any, arrays: "_Arrays") -> OnnxNode:
+    kind = str(proto.op_type) if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
+    attributes = {str(entry.name): _attribute(entry, arrays) for entry in proto.attribute}
+    if kind == "Constant" and len(attributes) == 1:  # whether it is called value, value_int or value_floats
+        attributes = {"given": attributes.popitem()[1]}
+    return OnnxNode(kind, tuple(map(str, proto.input)), tuple(map(str, proto.output)), attributes)
 
 
-def _is_quantised(kind: str) -> bool:
-    return any(mark in kind.lower() for mark in ("quantize", "qlinear", "convinteger", "matmulinteger"))
-
-
-def _input(tensor_type: Any) -> Input:
+def _input(tensor_type: Any) -> OnnxInput:
     sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor_type.shape.dim)
-    return Input(sizes, tensor_type.elem_type in (1, 10, 11))
+    return OnnxInput(sizes, tensor_type.elem_type in (1, 10, 11))
 
 
 def _attribute(entry: Any, arrays: "_Arrays") -> Any:
@@ -184,16 +151,6 @@ def _attribute(entry: Any, arrays: "_Arrays") -> Any:
             return getattr(entry, field)
 
 
-def _constant(step: Step) -> Array | None:
-    if step.kind != "Constant" or len(step.attributes) != 1 or len(step.outputs) != 1:
-        return None
-    ((name, value),) = step.attributes.items()
-    if name not in CONSTANT_TYPES or value is None or isinstance(value, str):
-        return None
-    with np.errstate(all="ignore"):
-        return np.asarray(value).astype(CONSTANT_TYPES[name] or np.asarray(value).dtype, copy=False)
-
-
 class _Arrays:
     """Decodes a model's tensors, and notes the files that they lie in."""
 
@@ -205,12 +162,11 @@ class _Arrays:
     def read(self, tensor: Any) -> Array:
         """Floats of every width become float32."""
         require(
-            tensor.data_type in STORAGE,
+            tensor.data_type in DTYPES,
             f"'{tensor.name}' holds values of ONNX type {tensor.data_type}. "
             "Export the model with float32 or float16 weights.",
         )
-        code, field = STORAGE[tensor.data_type]
-        dtype, shape = np.dtype(code), tuple(tensor.dims)
+        dtype, shape = np.dtype(f"<{DTYPES[tensor.data_type]}"), tuple(tensor.dims)
         damaged = f"'{tensor.name}' is damaged: its data does not fit its shape."
         require(len(shape) <= 32 and all(0 <= size < 1 << 31 for size in shape), damaged)
         self._bytes += prod(size or 1 for size in shape) * dtype.itemsize
@@ -220,7 +176,8 @@ class _Arrays:
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
         else:  # float16 is listed as its bits
-            data = np.array(getattr(tensor, field)).astype("<u2" if code == "<f2" else dtype).tobytes()
+            listed = getattr(tensor, DATA_FIELDS.get(tensor.data_type, "int32_data"))
+            data = np.array(listed).astype("<u2" if dtype == "<f2" else dtype).tobytes()
         require(len(data) == prod(shape) * dtype.itemsize, damaged)
         array = np.frombuffer(data, dtype).reshape(shape)
         with np.errstate(all="ignore"):

@@ -2,28 +2,29 @@
 
 from collections.abc import Sequence
 
-from detect.formats.onnx.tensors import Tensor, upstream
 from detect.graph.algebra import Attention, MatMul, Reduce
+from detect.graph.editor import Symbol, upstream
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.resample import Resample
 from detect.graph.roi import RoiOp
 from detect.graph.spatial import Conv, GlobalPool, Pool, Upsample
+from detect.graph.ssd import PriorBox
 
 
-def takes_any_batch(image: Tensor, ends: Sequence[Tensor]) -> bool:
+def takes_any_batch(image: Symbol, ends: Sequence[Symbol]) -> bool:
     """True if every tensor made from the photos holds them one after another, along its first axis alone."""
     batch = image.shape[0]
     from_photo = {image}
     for tensor in upstream(ends):
-        if not from_photo.isdisjoint(tensor.inputs):
+        if not from_photo.isdisjoint(tensor.inputs) and not isinstance(tensor.op, PriorBox):
             if not (tensor.ndim and tensor.shape[0] % batch == 0 and _keeps_apart(tensor, from_photo)):
                 return False
             from_photo.add(tensor)
     return all(end in from_photo and end.shape[0] == batch for end in ends)
 
 
-def _keeps_apart(tensor: Tensor, from_photo: set[Tensor]) -> bool:
+def _keeps_apart(tensor: Symbol, from_photo: set[Symbol]) -> bool:
     match tensor.op:
         case Binary() | MatMul():
             if isinstance(tensor.op, MatMul) and tensor.ndim < 3:
@@ -49,12 +50,12 @@ def _keeps_apart(tensor: Tensor, from_photo: set[Tensor]) -> bool:
     return not isinstance(tensor.op, RoiOp)
 
 
-def takes_any_size(maps: Sequence[Tensor]) -> bool:
+def takes_any_size(maps: Sequence[Symbol]) -> bool:
     """True if nothing on the way to these feature maps holds their height or width."""
     return all(map(_is_sizeless, upstream(maps)))
 
 
-def _is_sizeless(tensor: Tensor) -> bool:
+def _is_sizeless(tensor: Symbol) -> bool:
     match tensor.op:
         case Constant(value):
             return set(value.shape[-2:]) <= {1}

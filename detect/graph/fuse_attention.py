@@ -4,7 +4,6 @@ Exported, such a block is a dozen moves, two matrix products and a softmax whose
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,69 +12,70 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.errors import ModelError
-from detect.formats.onnx.tensors import MOVEMENT, Tensor, computed, upstream
-from detect.formats.onnx.tracing import Mismatch, expect, origins, trace
 from detect.graph.algebra import Attention, MatMul
+from detect.graph.editor import GraphEditor, Symbol
 from detect.graph.elementwise import Binary, Softmax
-from detect.graph.movement import Constant, Slice, Transpose
+from detect.graph.fuse_elementwise import scalar_of
+from detect.graph.movement import Slice, Transpose
 from detect.graph.spatial import Conv
+from detect.graph.tracing import MOVEMENT, Mismatch, expect, origins, trace
 
 _SWAP = (0, 1, 3, 2)
 
 
 class _Operand(NamedTuple):
-    source: Tensor
+    source: Symbol
     numbers: Array
     """Its places in the source, as (batch·areas, heads, cells, depth)."""
     factor: float
 
 
-def fuse_attention(ends: Sequence[Tensor]) -> None:
-    tensors = upstream(ends)
+def fuse_attention(editor: GraphEditor) -> None:
+    tensors = editor.symbols()
+    products = [tensor for tensor in tensors if isinstance(tensor.op, MatMul)]
     readers = defaultdict(list)
-    for tensor in tensors:
+    for tensor in tensors if products else ():
         for source in tensor.inputs:
             readers[source].append(tensor)
 
-    def maps_from(source: Tensor, like: Tensor) -> list[Tensor]:
+    def maps_from(source: Symbol, like: Symbol) -> list[Symbol]:
         """The tensors of one shape that moves make of `source`."""
         moved = [source]
         for tensor in moved:
             moved += [r for r in readers[tensor] if isinstance(r.op, MOVEMENT) and len(r.inputs) == 1]
         return [tensor for tensor in moved[1:] if tensor.shape == like.shape]
 
-    for product in tensors:
-        if isinstance(product.op, MatMul):
-            with suppress(Mismatch, ModelError):
-                attended, is_swapped, values = _attention(product)
-                assert isinstance(attended.op, Attention)
-                order = np.arange(np.prod(product.shape)).reshape(product.shape)
-                wanted = order.transpose(_SWAP) if is_swapped else order
-                # The values are also read as a map of their own, for a convolution that encodes position.
-                for source, numbers, fused in (
-                    (product, wanted, attended),
-                    (values.source, values.numbers, attended.inputs[2]),
-                ):
-                    for tensor in reversed(maps_from(source, fused)):
-                        if np.array_equal(_by_head(trace(tensor)[1], attended.op), numbers):
-                            tensor.become(fused)
+    for product in products:
+        editor.scope = product.name
+        with suppress(Mismatch, ModelError):
+            attended, is_swapped, values = _attention(product)
+            assert isinstance(attended.op, Attention)
+            order = np.arange(np.prod(product.shape)).reshape(product.shape)
+            # The values are also read as a map of their own, for a convolution that encodes position.
+            for source, numbers, fused in (
+                (product, order.transpose(_SWAP) if is_swapped else order, attended),
+                (values.source, values.numbers, attended.inputs[2]),
+            ):
+                for tensor in reversed(maps_from(source, fused)):
+                    if fused.op and np.array_equal(_by_head(trace(tensor)[1], attended.op), numbers):
+                        editor.replace(tensor, fused.op, *fused.inputs)
 
 
-def _attention(product: Tensor) -> tuple[Tensor, bool, _Operand]:
+def _attention(product: Symbol) -> tuple[Symbol, bool, _Operand]:
     """What the product comes to as a map, whether it has the cells last, and the values that it weighs."""
     left, right = product.inputs
     is_swapped = isinstance(right.op, Transpose) and right.op.order == _SWAP
     is_swapped = is_swapped and isinstance(right.inputs[0].op, Softmax)
     weights, weighed = (right.inputs[0], left) if is_swapped else (left, right)
     expect(isinstance(weights.op, Softmax) and weights.op.axis == 3 and weights.ndim == 4)
-    likeness, scale = _unscaled(weights.inputs[0])
-    expect(isinstance(likeness.op, MatMul))
+    logits, scale = _unscaled(weights.inputs[0])
+    expect(isinstance(logits.op, MatMul))
     operands = [
-        _operand(*pair) for pair in zip((*likeness.inputs, weighed), (False, True, is_swapped), strict=True)
+        _operand(*pair) for pair in zip((*logits.inputs, weighed), (False, True, is_swapped), strict=True)
     ]
     queries, keys, values = operands
     source = queries.source
-    expect(source is keys.source is values.source and values.factor == 1)
+    expect(source == keys.source == values.source and values.factor == 1)
     if not isinstance(conv := source.op, Conv) or conv.groups != 1:
         raise Mismatch
 
@@ -91,24 +91,22 @@ def _attention(product: Tensor) -> tuple[Tensor, bool, _Operand]:
 
     # With its filters sorted, the convolution puts the queries, keys and values in three runs of channels.
     order = np.concatenate(channels)
-    sorted_source = computed(
-        replace(conv, weights=conv.weights[order], bias=conv.bias[order]), *source.inputs
-    )
+    sorted_source = source.inputs[0].then(replace(conv, weights=conv.weights[order], bias=conv.bias[order]))
     ends = np.cumsum([0, *map(len, channels)]).tolist()
-    maps = [computed(Slice(1, *ends[part : part + 2]), sorted_source) for part in range(3)]
-    return computed(op, *maps), is_swapped, values
+    maps = [sorted_source.then(Slice(1, *ends[part : part + 2])) for part in range(3)]
+    return source.editor.add(op, *maps), is_swapped, values
 
 
-def _unscaled(tensor: Tensor) -> tuple[Tensor, float]:
+def _unscaled(tensor: Symbol) -> tuple[Symbol, float]:
     """The tensor before any multiplication by a number, and that number."""
-    if isinstance(tensor.op, Binary) and tensor.op.function == "mul":
-        source, factor = tensor.inputs
-        if isinstance(factor.op, Constant) and factor.op.value.size == 1 and source.shape == tensor.shape:
-            return source, factor.op.value.item()
+    match tensor:
+        case Symbol(Binary("mul"), [source, other]) if source.shape == tensor.shape:
+            if (factor := scalar_of(other)) is not None:
+                return source, factor
     return tensor, 1.0
 
 
-def _operand(tensor: Tensor, is_swapped: bool) -> _Operand:
+def _operand(tensor: Symbol, is_swapped: bool) -> _Operand:
     found = origins(tensor)
     expect(len(found) == 1 and tensor.ndim == 4)
     moved, factor = _unscaled(found[0])

@@ -1,0 +1,86 @@
+"""Runs small parts of a graph in NumPy: to fold constants, and to see what an exporter's spelling comes to."""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from detect.arrays import Array
+from detect.graph.algebra import Reduce
+from detect.graph.editor import Symbol, upstream
+from detect.graph.elementwise import Binary
+from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.op import Op
+
+MAX_TRACED = 1 << 28
+"""Values on the way, in all."""
+MAX_MOVES = 64
+
+MOVEMENT = (Reshape, Transpose, Slice, Concat)
+FOLDABLE = (*MOVEMENT, Binary, Reduce)
+FUNCTIONS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+FUNCTIONS |= {"sum": np.add, "max": np.maximum, "min": np.minimum, "pow": np.power}
+
+
+class Mismatch(Exception):
+    """The tensors are not in the pattern that was looked for."""
+
+
+def expect(condition: object) -> None:
+    if not condition:
+        raise Mismatch
+
+
+def fold(op: Op, *arrays: Array) -> Array:
+    x = arrays[0]
+    match op:
+        case Reshape():
+            return x.reshape(op.shape(x.shape))
+        case Transpose():
+            return x.transpose(op.order)
+        case Slice():
+            return x[(slice(None),) * (op.axis % x.ndim) + (slice(op.start, op.stop, op.step),)]
+        case Concat():
+            return np.concatenate(arrays, op.axis)
+        case Reduce(mode="mean"):
+            return np.asarray(x.sum(op.axis, keepdims=True) / x.shape[op.axis], x.dtype)
+        case Reduce():
+            return np.asarray(FUNCTIONS[op.mode].reduce(x, op.axis, keepdims=True), x.dtype)
+        case Binary(function="div") if x.dtype.kind != "f":
+            return np.asarray((x - np.fmod(*arrays)) // arrays[1])  # ONNX rounds towards zero
+        case Binary():
+            return np.asarray(FUNCTIONS[op.function](*arrays), x.dtype)
+    raise AssertionError(op)
+
+
+def origins(end: Symbol, through: tuple[type, ...] = MOVEMENT) -> list[Symbol]:
+    """The nearest tensors upstream whose ops are not of these kinds."""
+    tensors = upstream([end], lambda tensor: isinstance(tensor.op, through))
+    expect(len(tensors) <= MAX_MOVES and sum(prod(tensor.shape) for tensor in tensors) <= MAX_TRACED)
+    return [tensor for tensor in tensors if not isinstance(tensor.op, through)]
+
+
+def sample(tensor: Symbol) -> Array:
+    """Positive values to try arithmetic on, each unlike its neighbours."""
+    return np.resize(np.arange(1, 252, dtype=np.float32) / 16, tensor.shape)
+
+
+def evaluate(end: Symbol, given: Mapping[Symbol, Array]) -> Array:
+    """The values of `end`, which must follow from the given ones by ops that `fold` knows."""
+    values = dict(given)
+    for tensor in upstream([end], lambda tensor: tensor not in given):
+        if isinstance(tensor.op, Constant):
+            values[tensor] = tensor.op.value
+        elif tensor.op and tensor not in given:
+            with np.errstate(all="ignore"):
+                values[tensor] = fold(tensor.op, *(values[source] for source in tensor.inputs))
+    return values[end]
+
+
+def trace(end: Symbol) -> tuple[dict[Symbol, Array], Array]:
+    """Numbers every value of the origins of `end`. Gives those numbers, and the ones that land in `end`."""
+    numbers, count = {}, 0
+    for origin in origins(end):
+        numbers[origin] = np.arange(count, count + prod(origin.shape), dtype=np.int32).reshape(origin.shape)
+        count += prod(origin.shape)
+    return numbers, evaluate(end, numbers)
