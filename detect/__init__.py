@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from detect.errors import DetectError
     from detect.outputs.draw import draw
     from detect.outputs.result import Result
-    from detect.pipeline.detecting import stream
     from detect.pipeline.job import Job
+    from detect.pipeline.stages import stream
 
 __version__ = "0.1.0"
 __all__ = ["DetectError", "Detections", "Detector", "Job", "Result", "draw", "ops", "stream"]
@@ -23,7 +23,7 @@ _HOMES = {
     "Job": "pipeline.job",
     "Result": "outputs.result",
     "draw": "outputs.draw",
-    "stream": "pipeline.detecting",
+    "stream": "pipeline.stages",
 }
 
 

@@ -1,8 +1,9 @@
-"""Photos and videos for tests, each with a red box that `RedFinder` finds without a device."""
+"""Photos and videos for tests, each with a red box that `RedDetector` finds without a device."""
 
 import time
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -74,13 +75,14 @@ def shown(folder):
     return sorted(name for name in files(folder) if not name.startswith("."))
 
 
-class RedFinder:
+class RedDetector:
     """Stands in for a Detector."""
 
     def __init__(self, names=("blue", "red"), delay=0.0, **settings):
         from detect.timing import Timing
 
         self.names, self.settings, self.delay, self.calls, self.timing = names, settings, delay, 0, Timing()
+        self.model = SimpleNamespace(assumptions=())
 
     def __call__(self, image):
         self.calls += 1

@@ -7,15 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from detect.cli.console import print_assumptions, print_json, print_note, printable, stderr
-from detect.cli.options import (
-    OUTPUT,
-    Json,
-    ModelName,
-    NoSave,
-    Output,
-    ShowTiming,
-    option,
-)
+from detect.cli.options import OUTPUT, Json, ModelName, NoSave, Output, ShowTiming, option
 from detect.cli.progress import Bars
 from detect.options import DEFAULT_MODEL, Options, split_options
 
@@ -45,7 +37,7 @@ def command(
     from detect.errors import InputError
     from detect.media.maps import read_maps
     from detect.outputs.result import Result
-    from detect.pipeline.decoding import Decoder
+    from detect.pipeline.backend import Decoding
     from detect.pipeline.job import Job
     from detect.zoo.load import load_model
 
@@ -63,7 +55,7 @@ def command(
             job = Job(image, output, annotate=not no_save)
             if image.is_dir() or [source.kind for source in job.sources] != ["photo"]:
                 raise InputError(f"--image takes one photo, which {image} is not.")
-            (result,) = job.run(Decoder(detector, arrays))
+            (result,) = job.run(Decoding(detector, arrays))
             if result.error:
                 raise InputError(f"{image}: {result.error}")
     if as_json:

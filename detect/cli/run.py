@@ -8,24 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from time import perf_counter, sleep
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import detect
 from detect.cli.app import COMMANDS, INPUT_FAILED, INTERRUPTED
-from detect.cli.console import print_assumptions, print_error, print_note, printable, stderr
-from detect.cli.options import (
-    DEVICE,
-    FILTER,
-    OUTPUT,
-    Json,
-    ModelName,
-    NoSave,
-    Output,
-    ShowTiming,
-    option,
-)
+from detect.cli.console import print_error, print_note, printable, stderr
+from detect.cli.options import DEVICE, FILTER, OUTPUT, Json, ModelName, NoSave, Output, ShowTiming, option
 from detect.cli.progress import Bars
 from detect.errors import DetectError, InputError
 from detect.options import DEFAULT_MODEL, Options
@@ -33,6 +23,7 @@ from detect.options import DEFAULT_MODEL, Options
 if TYPE_CHECKING:
     from detect.cli.report import Report
     from detect.outputs.window import Window
+    from detect.pipeline.backend import Backend
     from detect.pipeline.job import Job
     from detect.pipeline.workers import Workers
 
@@ -111,6 +102,8 @@ def command(
     detect photo.jpg -m yolov4-tiny        another model: 80 classes
     """
     from detect.cli.report import Report
+    from detect.outputs.window import Window
+    from detect.pipeline.backend import Threads
 
     started = perf_counter()
     has_workers = bool(scheduler) or processes != 1
@@ -123,21 +116,23 @@ def command(
         if all(source.error for source in job.sources):
             report.add_failures(job.sources)
             raise typer.Exit(INPUT_FAILED)
-        window = stack.enter_context(closing(_window())) if job_flags.show else None
-        detector: Any
+        window = stack.enter_context(closing(Window())) if job_flags.show else None
+        backend: Backend
         if has_workers:
             bars(_STARTING, 0, None)
-            detector = stack.enter_context(closing(_workers(scheduler, processes, model, options)))
+            backend = stack.enter_context(closing(_workers(scheduler, processes, model, options)))
             bars(_STARTING, 1, 1)
         else:
             job.read_ahead()
             detector = detect.Detector(model, timing=timing, on_progress=bars, **options)
-            print_assumptions(detector.model)
+            backend = Threads(detector)
+        for assumption in backend.assumptions:
+            print_note(assumption)
         loaded = perf_counter()
-        _follow(job, detector, report, window)
+        _follow(job, backend, report, window)
     report.print_summary(perf_counter() - loaded)
     if report.images and not report.boxes:
-        print_note(_advice(model, options["conf"], len(detector.names)))
+        print_note(_advice(model, options["conf"], len(backend.classes)))
     _print_ending(job, report)
     if timing:
         from detect.cli.timing import print_ops, print_stages
@@ -165,15 +160,9 @@ def _workers(scheduler: str | None, processes: int, model: str, settings: Option
     return Cluster(scheduler, model, **settings) if scheduler else Processes(processes, model, **settings)
 
 
-def _window() -> "Window":
-    from detect.outputs.window import Window
-
-    return Window()
-
-
-def _follow(job: "Job", detector: Any, report: "Report", window: "Window | None") -> None:
+def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | None") -> None:
     try:
-        with _stopping_on_signals(job.stop), closing(job.outcomes(detector)) as outcomes:
+        with _stopping_on_signals(job.stop), closing(job.outcomes(backend)) as outcomes:
             for outcome in outcomes:
                 report.add(outcome)
                 if window and outcome.result and outcome.result.pixels is not None:
@@ -229,9 +218,7 @@ def _print_ending(job: "Job", report: "Report") -> None:
     if job.skipped:
         print_note(f"Skipped {counted(job.skipped, 'input')} that an earlier run finished.")
     if job.obstacle:
-        print_note(
-            f"{printable(job.obstacle)} is not detect's to overwrite, so the results are in a subfolder."
-        )
+        print_note(f"{printable(job.obstacle)} is not detect's to overwrite, so results are in a subfolder.")
     if job.output and report.images:
         print_note(f"Saved to {printable(short_path(job.only_file or job.output))}")
     if not job.is_complete:

@@ -6,7 +6,7 @@ JSON lines: the version and settings, then each source's results followed by `{"
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from detect.errors import InputError
 from detect.outputs.folder import Folder
@@ -34,7 +34,6 @@ class Journal:
         self._latest: dict[str, tuple[Key, int]] = {}
         """For each output, what it was last made from, and where those lines start."""
         self._length = 0
-        self._file: BinaryIO | None = None
         if resume and self._path.exists():
             self._read()
 
@@ -60,13 +59,7 @@ class Journal:
         if stored.get("version") != VERSION:
             raise InputError(f"cannot resume: {self._path} is from a later release of detect")
         then, now = stored["settings"], json.loads(self._header)["settings"]
-        changes = [
-            f"{key} was {then.get(key)}, now {value}"
-            if len(f"{then.get(key)}{value}") < 80
-            else f"{key} differs"
-            for key, value in now.items()
-            if then.get(key) != value
-        ]
+        changes = [_change(key, then.get(key), value) for key, value in now.items() if then.get(key) != value]
         if changes:
             raise InputError(
                 f"cannot resume with other settings: {'; '.join(changes)}. "
@@ -74,28 +67,23 @@ class Journal:
             )
 
     def __enter__(self) -> "Journal":
-        if self._length:
-            self._file = self._path.open("ab")
-            self._file.truncate(self._length)  # drops what a kill left unfinished
-        else:
+        if not self._length:
             self._folder.write(NAME, self._header)
-            self._file = self._path.open("ab")
+        self._file = self._path.open("ab")
+        self._file.truncate(self._length or len(self._header))  # drops what a kill left unfinished
         return self
 
     def __exit__(self, *_: object) -> None:
-        assert self._file
-        self._file.raw.close()  # type: ignore[attr-defined]  # unflushed lines belong to no finished source
+        self._file.raw.close()  # unflushed lines belong to no finished source
 
     def __contains__(self, key: Key) -> bool:
         return key.picture in self._latest and self._latest[key.picture][0] == key
 
     def add(self, result: Result) -> None:
-        assert self._file
         self._file.write(json.dumps(result.as_json()).encode() + b"\n")
 
     def finish(self, key: Key | None) -> None:
         """Closes a source's lines. With no key it failed, and a resumed run tries it again."""
-        assert self._file
         self._file.write(_FINISHED + json.dumps(key).encode() + b"}\n")
         self._file.flush()
 
@@ -106,3 +94,7 @@ class Journal:
                 if line.startswith(_FINISHED):
                     return
                 yield Result.from_json(self._parse(line) | {"source": source}, classes)
+
+
+def _change(key: str, then: object, now: object) -> str:
+    return f"{key} was {then}, now {now}" if len(f"{then}{now}") < 80 else f"{key} differs"

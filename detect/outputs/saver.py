@@ -55,9 +55,8 @@ class Saver:
         is_photo = frame.source.kind == "photo"
         if self.formats:
             with timing.stage("write labels"):
-                self._save_labels(
-                    frame, result, names, names.stem if is_photo else f"{names.stem}/{frame.index:06}"
-                )
+                stem = names.stem if is_photo else f"{names.stem}/{frame.index:06}"
+                self._save_labels(frame, result, names, stem)
         if self.show or self.annotates(frame.source):
             with timing.stage("draw"):
                 draw(frame.pixels, result.detections)
@@ -69,12 +68,10 @@ class Saver:
     def _save_labels(self, frame: Frame, result: Result, names: Names, stem: str) -> None:
         for format, (folder, suffix) in _LABEL_FILES.items():
             if format in self.formats:
-                is_voc = format == "voc"
-                data = (
-                    labels.voc(result, names.relative)
-                    if is_voc
-                    else labels.yolo(result, format == "yolo-conf")
-                )
+                if format == "voc":
+                    data = labels.voc(result, names.relative)
+                else:
+                    data = labels.yolo(result, with_confidence=format == "yolo-conf")
                 self.folder.write(f"{folder}/{stem}{suffix}", data)
         if "crops" in self.formats:
             self._save_crops(frame, result, PurePosixPath(CROPS, stem))

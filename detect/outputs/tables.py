@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import ClassVar, TextIO
@@ -12,27 +13,23 @@ from detect.outputs.result import Result
 from detect.outputs.text import printable
 
 
-class Table:
+class Table(ABC):
     """Takes results in order. The file appears at `publish`; `close` drops whatever did not."""
 
     name: ClassVar[str]
 
-    def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
+    def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._drafts = ExitStack()
         self._file = self._draft()
-        self._begin(classes)
 
     def _draft(self) -> TextIO:
         path = self._folder.draft()
         self._drafts.callback(discard, path)
         return self._drafts.enter_context(open(path, "w+", encoding="utf-8", newline=""))  # noqa: PTH123
 
-    def _begin(self, classes: Sequence[str]) -> None:
-        raise NotImplementedError
-
-    def add(self, result: Result, relative: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add(self, result: Result, relative: str) -> None: ...
 
     def publish(self) -> None:
         self._file.close()
@@ -46,11 +43,10 @@ class Table:
 class Csv(Table):
     name = "detections.csv"
 
-    def _begin(self, classes: Sequence[str]) -> None:
+    def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
+        super().__init__(folder)
         self._writer = csv.writer(self._file)
-        self._writer.writerow(
-            ["source", "frame", "time", "label", "class_id", "confidence", "x1", "y1", "x2", "y2"]
-        )
+        self._file.write("source,frame,time,label,class_id,confidence,x1,y1,x2,y2\r\n")
 
     def add(self, result: Result, relative: str) -> None:
         place = _cell(result.source), result.frame, "" if result.time is None else round(result.time, 6)
@@ -68,13 +64,13 @@ def _cell(text: str) -> str:
 class Coco(Table):
     name = "coco.json"
 
-    def _begin(self, classes: Sequence[str]) -> None:
+    def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
+        super().__init__(folder)
         self._annotations = self._draft()
         self._images = self._boxes = 0
         categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
-        self._file.write(
-            f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)},\n"images": ['
-        )
+        self._file.write(f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)},\n')
+        self._file.write('"images": [')
 
     def add(self, result: Result, relative: str) -> None:
         self._images += 1
@@ -105,4 +101,4 @@ class Coco(Table):
         super().publish()
 
 
-TABLES: dict[str, type[Table]] = {"coco": Coco, "csv": Csv}
+TABLES: dict[str, type[Coco | Csv]] = {"coco": Coco, "csv": Csv}

@@ -1,18 +1,19 @@
 """Workers on a Dask cluster."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from detect.errors import InputError
 from detect.media.sources import Spec
 from detect.media.urls import without_secrets
+from detect.options import DEFAULT_MODEL, Options
 from detect.pipeline.workers import WorkerLost, Workers
 
 CONNECT_SECONDS = 15
 
 
 class Cluster(Workers):
-    def __init__(self, address: str, model: Spec = "builtin-yolo", **settings: Any) -> None:
+    def __init__(self, address: str, model: Spec = DEFAULT_MODEL, **options: Unpack[Options]) -> None:
         try:
             import distributed
         except ImportError:
@@ -22,7 +23,7 @@ class Cluster(Workers):
             self._client = self._dask.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError):
             raise InputError(f"No Dask scheduler answers at {without_secrets(address)}.") from None
-        super().__init__(model, settings)
+        super().__init__(model, options)
 
     def _count(self) -> int:
         return max(len(self._client.nthreads()), 1)

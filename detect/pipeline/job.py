@@ -3,7 +3,8 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from detect.errors import InputError
 from detect.media.sources import Source, Spec, find_sources
@@ -14,10 +15,12 @@ from detect.outputs.names import name_outputs
 from detect.outputs.result import Result
 from detect.outputs.saver import Saver
 from detect.outputs.tables import TABLES
-from detect.pipeline.detecting import Finder, detect_frames
+from detect.pipeline.backend import Backend, Task, Threads
 from detect.pipeline.reading import Reader, Reading
-from detect.pipeline.workers import Workers
-from detect.pipeline.writing import Outcome, write
+from detect.pipeline.writing import Outcome
+
+if TYPE_CHECKING:
+    from detect.detector import Detector
 
 DEFAULT_OUTPUT = "detections"
 
@@ -53,12 +56,11 @@ class Job:
         self.obstacle = folder.obstacle(self._files, self.sources)
         """A file that was in the way, because of which `output` is a subfolder of the one asked for."""
         if self.obstacle:
-            self._saver = Saver(Folder(folder / DEFAULT_OUTPUT), formats, annotate, output is not None, show)
-            if name := self._saver.folder.obstacle(self._files, self.sources):
-                raise InputError(
-                    f"{self._saver.folder / name} would be overwritten. Choose another output folder."
-                )
-        self.output = self._saver.folder.path if self._files else None
+            folder = Folder(folder / DEFAULT_OUTPUT)
+            self._saver = replace(self._saver, folder=folder)
+            if name := folder.obstacle(self._files, self.sources):
+                raise InputError(f"{folder / name} would be overwritten. Choose another output folder.")
+        self.output = folder.path if self._files else None
         """The folder that is written to, if any."""
         self.timing = self._reading.timing
         self.skipped = 0
@@ -83,18 +85,19 @@ class Job:
         """Ends the run once what is under way is written. Any thread or signal handler may call it."""
         self._reading.stop.set()
 
-    def run(self, detector: Finder | Workers) -> Iterator[Result]:
+    def run(self, detector: "Detector | Backend") -> Iterator[Result]:
         """Each result, in order, once its files are written. A resumed run repeats the earlier ones."""
-        with closing(self.outcomes(detector)) as outcomes:
+        backend = detector if isinstance(detector, Backend) else Threads(detector)
+        with closing(self.outcomes(backend)) as outcomes:
             yield from (outcome.result for outcome in outcomes if outcome.result)
 
-    def outcomes(self, detector: Finder | Workers) -> Generator[Outcome, None, None]:
+    def outcomes(self, backend: Backend) -> Generator[Outcome]:
         """`run`, telling also where each source ends."""
-        folder, classes = self._saver.folder, detector.names
+        folder, classes = self._saver.folder, backend.classes
         with ExitStack() as stack:
             journal, tables = None, []
             if self._files:
-                journal = Journal(folder, self._settings(detector), self._resume)
+                journal = Journal(folder, self._settings(backend), self._resume)
                 stack.enter_context(folder.claiming(self._files))
                 stack.enter_context(journal)
                 for format in sorted(self._saver.formats & TABLES.keys()):
@@ -103,7 +106,8 @@ class Job:
                     folder.write(name, data)
             done = {id(source) for source in self.sources if journal and self._is_finished(source, journal)}
             self.skipped = len(done)
-            fresh = self._process(detector, [source for source in self.sources if id(source) not in done])
+            left = [source for source in self.sources if id(source) not in done]
+            fresh = backend.process(Task(left, self._saver, self._names, self._reading, self._reader))
             stack.enter_context(closing(fresh))
             for source in self.sources:
                 if journal and id(source) in done:
@@ -121,13 +125,6 @@ class Job:
             for table in tables:
                 table.publish()
             self.is_complete = True
-
-    def _process(self, detector: Finder | Workers, sources: list[Source]) -> Generator[Outcome, None, None]:
-        if isinstance(detector, Workers):
-            yield from detector.process(sources, self._saver, self._names, self._reading)
-            return
-        with closing(iter(self._reader or Reader(sources, self._reading))) as frames:
-            yield from write(detect_frames(detector, frames), self._saver, self._names, self._reading)
 
     def _journaled(self, fresh: Iterator[Outcome], journal: Journal | None) -> Iterator[Outcome]:
         """The outcomes of the next source."""
@@ -151,10 +148,10 @@ class Job:
         files = self._saver.files(source, self._names[source.location])
         return all(os.path.exists(self._saver.folder / name) for name in files)  # noqa: PTH110
 
-    def _settings(self, detector: Finder | Workers) -> dict[str, Any]:
+    def _settings(self, backend: Backend) -> dict[str, Any]:
         saver = self._saver
         ours = {"save": sorted(saver.formats), "annotate": saver.annotate, "stride": self._reading.stride}
-        return detector.settings | ours
+        return backend.settings() | ours
 
     def _class_files(self, classes: Sequence[str]) -> dict[str, bytes]:
         return labels.yolo_classes(classes) if self._saver.formats & {"yolo", "yolo-conf"} else {}

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from threading import Thread
-from typing import Any
+from typing import Any, Unpack
 
 from detect.errors import DeviceError, InputError
 from detect.media.sources import Spec
+from detect.options import DEFAULT_MODEL, Options
 from detect.pipeline.workers import Workers
 
 MOST_PROCESSES = 60
@@ -18,20 +19,17 @@ _DIED = "A worker process died, perhaps for lack of memory. Try fewer --processe
 
 
 class Processes(Workers):
-    def __init__(self, count: int, model: Spec = "builtin-yolo", **settings: Any) -> None:
+    def __init__(self, count: int, model: Spec = DEFAULT_MODEL, **options: Unpack[Options]) -> None:
         if not 1 <= count <= MOST_PROCESSES:
             raise InputError(f"There can be 1 to {MOST_PROCESSES} processes, not {count}.")
-        self._processes = count
+        self._per_machine = count
         context = multiprocessing.get_context("spawn")  # OpenCL does not survive a fork
         lifeline, self._lifeline = context.Pipe(duplex=False)
         self._pool = ProcessPoolExecutor(count, context, _follow_parent, (lifeline,))
-        super().__init__(model, settings)
+        super().__init__(model, options)
 
     def _count(self) -> int:
-        return self._processes
-
-    def _neighbours(self) -> int:
-        return self._processes
+        return self._per_machine
 
     def _submit(self, task: Callable[[], Any]) -> Any:
         try:

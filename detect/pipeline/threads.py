@@ -1,13 +1,12 @@
 """The bounded queues between reading, detecting and writing."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
+from math import ceil
 from threading import Condition, Event, Thread
-from typing import TypeVar
 
-Item = TypeVar("Item")
+from detect.cores import core_count
 
 QUEUE_BYTES = 256 << 20
 """The pixels that a queue may hold, unless one image is larger."""
@@ -18,13 +17,9 @@ POLL_SECONDS = 0.1
 """How soon a wait notices that the run was stopped."""
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def thread_count(processes: int = 1) -> int:
     """For each process's reading, and for its writing."""
-    return min(-(-core_count() // processes), _MOST_THREADS)
+    return min(ceil(core_count() / processes), _MOST_THREADS)
 
 
 def queue_length(image_bytes: int, most: int) -> int:

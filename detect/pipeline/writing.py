@@ -11,8 +11,8 @@ from detect.outputs.folder import discard
 from detect.outputs.names import Names
 from detect.outputs.result import Result
 from detect.outputs.saver import Saver
-from detect.pipeline.detecting import Detected
 from detect.pipeline.reading import Reading
+from detect.pipeline.stages import Detected
 from detect.pipeline.threads import QUEUED_PER_THREAD, in_order, queue_length
 from detect.timing import Timing
 
@@ -31,8 +31,8 @@ class Outcome(NamedTuple):
 
 
 def write(
-    items: Iterable[Detected], saver: Saver, names: Mapping[str, Names], reading: Reading
-) -> Generator[Outcome, None, None]:
+    items: Iterable[Detected | End], saver: Saver, names: Mapping[str, Names], reading: Reading
+) -> Generator[Outcome]:
     timing = reading.timing
     photos = ThreadPoolExecutor(reading.threads, "detect-write")
     videos = ThreadPoolExecutor(1, "detect-record")  # one, to keep the frames in order
@@ -50,11 +50,11 @@ def write(
         for item in items:
             if isinstance(item, End):
                 yield videos.submit(clips.end, item), 0
-            elif item[0].clip:
-                length = 0 if item[0].clip.is_live else queue_length(item[0].pixels.nbytes, most)
+            elif item.frame.clip:
+                length = 0 if item.frame.clip.is_live else queue_length(item.frame.pixels.nbytes, most)
                 yield videos.submit(clips.add, *item), length
             else:
-                yield photos.submit(write_photo, *item), queue_length(item[0].pixels.nbytes, most)
+                yield photos.submit(write_photo, *item), queue_length(item.frame.pixels.nbytes, most)
 
     try:
         yield from in_order(submitted())

@@ -11,14 +11,14 @@ from pycocotools.coco import COCO
 
 from detect import Job
 from detect.outputs.saver import FORMATS
-from tests.samples import RedFinder, photo, scene, shown, video
+from tests.samples import RedDetector, photo, scene, shown, video
 
 
 @pytest.fixture
 def out(tmp_path):
     photo(tmp_path / "in/a/x.png")
     photo(tmp_path / "in/none.png", scene(box=None))
-    list(Job(tmp_path / "in", tmp_path / "out", save=FORMATS).run(RedFinder()))
+    list(Job(tmp_path / "in", tmp_path / "out", save=FORMATS).run(RedDetector()))
     return tmp_path / "out"
 
 
@@ -65,7 +65,7 @@ def test_crops_have_no_drawing_and_none_are_stale(out):
     crop = np.asarray(Image.open(out / "crops/a/x/1-red.jpg"))
     assert crop.shape == (32, 48, 3)
     assert np.abs(crop.astype(int) - (230, 20, 20)).max() < 4
-    list(Job(out.parent / "in", out, save=["crops"]).run(RedFinder(("blue", "pink"))))
+    list(Job(out.parent / "in", out, save=["crops"]).run(RedDetector(("blue", "pink"))))
     assert shown(out / "crops") == ["a/x/1-pink.jpg"]
 
 
@@ -74,7 +74,7 @@ def test_a_video_has_labels_per_frame(tmp_path):
     video(tmp_path / "in/clip.mp4")
     list(
         Job(tmp_path / "in", tmp_path / "out", save=["yolo", "coco"], annotate=False, stride=6).run(
-            RedFinder()
+            RedDetector()
         )
     )
     assert shown(tmp_path / "out/labels") == ["clip.mp4/000000.txt", "clip.mp4/000006.txt", "clip/000000.txt"]
@@ -85,7 +85,7 @@ def test_a_video_has_labels_per_frame(tmp_path):
 def test_names_stay_text(tmp_path, monkeypatch, text):
     monkeypatch.chdir(tmp_path)
     photo(tmp_path / f"{text}.png")
-    (result,) = Job(f"{text}.png", save=FORMATS).run(RedFinder(("../blue", f"{text}/../..")))
+    (result,) = Job(f"{text}.png", save=FORMATS).run(RedDetector(("../blue", f"{text}/../..")))
     assert result.error is None
     out, spelled = tmp_path / "detections", repr(text)[1:-1]
     (row,) = csv.DictReader((out / "detections.csv").read_text("utf-8").splitlines())

@@ -8,7 +8,7 @@ from PIL import Image
 
 from detect import DetectError, Job, stream
 from detect.outputs.saver import FORMATS
-from tests.samples import BOX, RedFinder, files, photo, scene, shown, video
+from tests.samples import BOX, RedDetector, files, photo, scene, shown, video
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +16,8 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments, finder=None, **options):
-    return list(Job(*arguments, **options).run(finder or RedFinder()))
+def run(*arguments, detector=None, **options):
+    return list(Job(*arguments, **options).run(detector or RedDetector()))
 
 
 def album(folder, count=7):
@@ -29,7 +29,7 @@ def test_bad_files_are_named_in_order_and_the_run_goes_on(tmp_path):
     whole = photo(tmp_path / "in/1.jpg").read_bytes()
     for name, data in {"2.jpg": b"", "3.jpg": whole[:-100], "4.mp4": b"no video", "5.jpg": whole}.items():
         (tmp_path / "in" / name).write_bytes(data)
-    for results in (run("in"), list(stream(RedFinder(), "in"))):
+    for results in (run("in"), list(stream(RedDetector(), "in"))):
         assert [result.source for result in results] == [
             f"in/{name}" for name in sorted(files(tmp_path / "in"))
         ]
@@ -134,20 +134,20 @@ def test_resume_redoes_only_what_changed_failed_or_went_missing(tmp_path):
     run("in")
     photo(tmp_path / "in/2.png", scene(box=None))
     (tmp_path / "detections/4.png").unlink()
-    results = run("in", resume=True, finder=(finder := RedFinder()))
-    assert finder.calls == 2
+    results = run("in", resume=True, detector=(detector := RedDetector()))
+    assert detector.calls == 2
     assert [len(result.detections) for result in results] == [1, 1, 0, 1, 1, 1, 0]
     assert results[-1].error
 
 
 @pytest.mark.parametrize(
-    ("finder", "options"), [(RedFinder(conf=0.5), {}), (RedFinder(conf=0.2), {"save": ["voc"]})]
+    ("detector", "options"), [(RedDetector(conf=0.5), {}), (RedDetector(conf=0.2), {"save": ["voc"]})]
 )
-def test_resume_refuses_other_settings(tmp_path, finder, options):
-    run(photo(tmp_path / "x.png"), finder=RedFinder(conf=0.2))
+def test_resume_refuses_other_settings(tmp_path, detector, options):
+    run(photo(tmp_path / "x.png"), detector=RedDetector(conf=0.2))
     before = files(tmp_path)
     with pytest.raises(DetectError, match=r"conf was 0.2, now 0.5|save was \[\]"):
-        run("x.png", resume=True, finder=finder, **options)
+        run("x.png", resume=True, detector=detector, **options)
     assert files(tmp_path) == before
 
 
@@ -160,7 +160,7 @@ def test_resume_does_not_trust_an_output_that_another_photo_has_taken(tmp_path):
 
 def test_runs_can_share_an_output_folder(tmp_path):
     album(tmp_path / "in", 30)
-    slow = Job("in", save=["coco"]).run(RedFinder())
+    slow = Job("in", save=["coco"]).run(RedDetector())
     next(slow)
     run(photo(tmp_path / "other.png"))
     assert len(list(slow)) == 29
@@ -170,7 +170,7 @@ def test_runs_can_share_an_output_folder(tmp_path):
 def test_reading_runs_only_a_little_ahead(tmp_path):
     photo(tmp_path / "x.png")
     asked = []
-    results = stream(RedFinder(), (asked.append(n) or "x.png" for n in range(100_000)))
+    results = stream(RedDetector(), (asked.append(n) or "x.png" for n in range(100_000)))
     next(results)
     results.close()
     assert len(asked) <= 4 * os.cpu_count() + 5
@@ -178,7 +178,7 @@ def test_reading_runs_only_a_little_ahead(tmp_path):
 
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     video(tmp_path / "v.mp4", [n / 25 for n in range(600)], sound="aac")
-    results, held = Job("v.mp4", save=["coco", "csv"]).run(RedFinder()), []
+    results, held = Job("v.mp4", save=["coco", "csv"]).run(RedDetector()), []
     next(results)
     tracemalloc.start()
     try:

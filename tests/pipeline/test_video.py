@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from detect import Job, stream
-from tests.samples import BOX, RedFinder, files, photo, played, scene, shown, video
+from tests.samples import BOX, RedDetector, files, photo, played, scene, shown, video
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 
 def run(*arguments, **options):
-    return list(Job(*arguments, **options).run(RedFinder()))
+    return list(Job(*arguments, **options).run(RedDetector()))
 
 
 def assert_found_the_box(results):
@@ -101,7 +101,7 @@ def test_a_cut_clip_keeps_its_frames_and_is_reported(tmp_path, name, options):
 
 def test_a_stopped_clip_is_playable_and_resume_replaces_it(tmp_path):
     job = Job(video("v.mp4", [n / 25 for n in range(150)], sound="aac"), save=["csv"])
-    for _ in job.run(RedFinder()):
+    for _ in job.run(RedDetector()):
         job.stop()
     assert not job.is_complete
     assert shown(tmp_path / "detections") == ["v.mp4.partial.mp4"]
@@ -144,7 +144,7 @@ def serve():
 
 def test_a_fast_live_source_gives_its_newest_frame(tmp_path, serve):
     url = serve(video(tmp_path / "v.ts", [n / 25 for n in range(300)]).read_bytes(), 0.6, 100)
-    results = list(Job(url).run(RedFinder(delay=0.1)))
+    results = list(Job(url).run(RedDetector(delay=0.1)))
     assert_found_the_box(results)
     assert len(results) < 100 and results[-1].frame == 299
     assert not (tmp_path / "detections").exists()
@@ -153,7 +153,7 @@ def test_a_fast_live_source_gives_its_newest_frame(tmp_path, serve):
 def test_a_stream_is_recorded_until_stopped_and_its_password_is_nowhere(tmp_path, serve):
     url = serve(video(tmp_path / "v.ts", [n / 25 for n in range(300)], sound="aac").read_bytes(), 2, 100)
     job, records = Job(url, "out", save=["csv", "coco", "voc"]), []
-    for result in job.run(RedFinder()):
+    for result in job.run(RedDetector()):
         records.append(result.as_json())
         if len(records) == 5:
             job.stop()
@@ -187,7 +187,7 @@ def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
 
 
 def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
-    (result,) = stream(RedFinder(), serve(b"").replace("s3cret", "s3wrong"))
+    (result,) = stream(RedDetector(), serve(b"").replace("s3cret", "s3wrong"))
     assert "401" in result.error
     assert "s3" not in repr(result)
 
@@ -195,7 +195,7 @@ def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
 @pytest.mark.filterwarnings("error")
 def test_a_file_at_an_address_loses_no_frame(tmp_path, serve):
     url = serve(video(tmp_path / "v.mp4", container_options={"movflags": "faststart"}).read_bytes())
-    assert [result.frame for result in stream(RedFinder(delay=0.01), url)] == list(range(12))
+    assert [result.frame for result in stream(RedDetector(delay=0.01), url)] == list(range(12))
 
 
 def test_a_tag_that_is_not_utf8(tmp_path):
