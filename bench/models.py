@@ -21,7 +21,7 @@ from detect.graph.graph import Graph
 from detect.graph.nms import Nms
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
-from detect.thresholds import with_thresholds
+from detect.graph.thresholds import Thresholds, with_thresholds
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Task:
         self.case, self.inputs, self.scratch = case, inputs, scratch
         self.model = model = inputs.model(case.model, case.size)
         self.conf = 0.001 if case.crowded else 0.25
-        graph = with_thresholds(model.graph, conf=self.conf, iou=None, classes=None, max_det=300)
+        graph = with_thresholds(model.graph, Thresholds(self.conf, max_det=300))
         photos = inputs.photos(case.batch, case.crowded, model.preprocessing if case.presized else None)
         nms = replace(model, graph=graph).nms.op
         assert isinstance(nms, Nms)

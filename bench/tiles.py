@@ -13,9 +13,10 @@ from unittest.mock import patch
 import numpy as np
 
 from detect import Detector
+from detect.compiler.convolution import gpu, nvidia
+from detect.compiler.convolution.gemm import Cost, Gemm, GemmTile
+from detect.graph.passes import optimised
 from detect.model import Model
-from detect.runtime.convolution import gpu, nvidia
-from detect.runtime.convolution.product import Cost, Product, Tile
 from detect.zoo.load import load_model
 from detect.zoo.seeded import with_seeded_weights
 
@@ -24,20 +25,18 @@ _SPLITS = (1, 2, 4, 8)
 _RUNS = 5
 _NEAR_BEST = 1.6  # a choice slower than this times the best is never made, so its price may be wrong
 
-Sample = tuple[object, Tile, tuple[float, ...], float]
+Sample = tuple[object, GemmTile, tuple[float, ...], float]
 """A layer, a tile, the amounts that a Cost prices, and microseconds."""
 
 
-def _samples(kernel: ModuleType, model: Model, batch: int, tile: Tile, splits: int) -> Iterator[Sample]:
+def _samples(kernel: ModuleType, model: Model, batch: int, tile: GemmTile, splits: int) -> Iterator[Sample]:
     amounts = {}
 
-    def forced(usual: object, product: Product) -> tuple[Tile, int]:
-        if product.job.depth <= 4:  # not every tile can read an image
-            return usual(product)
-        choice = max(count for count in product.split_choices(tile) if count <= splits)
-        amounts[product.job.step.node.parts[0][0]] = product.amounts(
-            tile, choice, kernel.COSTS[tile].resident
-        )
+    def forced(usual: object, gemm: Gemm) -> tuple[GemmTile, int]:
+        if gemm.layer.depth <= 4:  # not every tile can read an image
+            return usual(gemm)
+        choice = max(count for count in gemm.split_choices(tile) if count <= splits)
+        amounts[gemm.layer.emitter.name] = gemm.amounts(tile, choice, kernel.COSTS[tile].resident)
         return tile, choice
 
     with patch.object(kernel, "choose_tile", partial(forced, kernel.choose_tile)):
@@ -45,8 +44,10 @@ def _samples(kernel: ModuleType, model: Model, batch: int, tile: Tile, splits: i
         detector = Detector(model, device="gpu", half=kernel is nvidia, batch=2 * batch, timing=True)
         for _ in range(_RUNS):
             list(detector.map([np.zeros((480, 640, 3), np.uint8)] * batch))
-    for name, amount in amounts.items():
-        yield (model.name, batch, name), tile, amount, 1e6 * detector.timing.ops[name].seconds / _RUNS
+    for node in optimised(model.graph).nodes:
+        name, amount = node.parts[0][0], amounts.get(node.name)
+        if amount:
+            yield (model.name, batch, name), tile, amount, 1e6 * detector.timing.ops[name].seconds / _RUNS
 
 
 def main() -> None:

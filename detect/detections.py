@@ -20,6 +20,11 @@ class Detections:
     """Indices into `names`; a background class is never counted."""
     names: Sequence[str] = field(repr=False)
     """Every class that the model knows."""
+    track_id: NDArray[np.int64] | None = None
+    keypoints: NDArray[np.float32] | None = None
+    """(n, points, 3): x and y in pixels, and a confidence."""
+    features: NDArray[np.float32] | None = None
+    """(n, channels): a unit vector for each box."""
 
     @property
     def labels(self) -> list[str]:
@@ -32,4 +37,5 @@ class Detections:
     def __getitem__(self, which: int | slice | Sequence[int] | Array) -> "Detections":
         """Select by index, slice or mask, as in `found[found.confidence > 0.5]`."""
         rows = np.atleast_1d(np.arange(len(self))[which])
-        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows], self.names)
+        columns = {name: value for name, value in vars(self).items() if name != "names" and value is not None}
+        return Detections(names=self.names, **{name: column[rows] for name, column in columns.items()})

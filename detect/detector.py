@@ -1,151 +1,159 @@
 """The public class: a model, its settings and a device."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
 from detect.arrays import Array, Pixels
+from detect.classes import class_ids
 from detect.detections import Detections
 from detect.errors import DeviceMemoryError, InputError, ModelError
 from detect.feature_maps import Cut
 from detect.graph.graph import Graph
+from detect.graph.nms import BOXES, COUNT, INDICES, KEYPOINTS, SCORES
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, Placement
+from detect.graph.thresholds import Thresholds
 from detect.model import Model
-from detect.runtime.discovery import choose_device
-from detect.thresholds import class_ids, with_thresholds
+from detect.options import DEFAULT_MODEL, DEFAULTS, FilterOptions, Options, split_options
+from detect.runtime.discovery import choose_device, refuse_if_forked
 from detect.timing import Timing
 from detect.zoo.download import Progress
 from detect.zoo.load import load_model
 
 if TYPE_CHECKING:
-    from detect.runtime.device import Device
     from detect.runtime.executor import Executor
-    from detect.runtime.photos import Handover, Pending, PhotoRunner, Staged
+    from detect.runtime.photos import Part, Pending, PhotoRunner
 
-Order = Literal["bgr", "rgb"]
-PerChannel = float | Sequence[float]
+type Order = Literal["bgr", "rgb"]
 
 _GPU_BATCH_PIXELS = 16 * 416 * 416  # past this, larger batches gained nothing on an H100
 
 
 class Detector:
-    """Finds objects in photos. Use it from one thread at a time.
+    """Finds objects in photos. Threads may share one.
 
-    `model` is a name, a weights, network or config file, or a loaded Model. Detections score above `conf`;
-    `iou` defaults to the model's own rule. `imgsz` is one number or (height, width). The model's input is
-    (pixel - mean) * scale, with its channels in the order `channels`.
+    `model` is a name, a weights, network or config file, or a loaded Model. `Options` lists the keywords.
+    Those of `FilterOptions` can also be set later, as in `detector.conf = 0.8`, or given to one call.
     """
 
     def __init__(
         self,
-        model: str | PathLike[str] | Model = "builtin-yolo",
+        model: str | PathLike[str] | Model = DEFAULT_MODEL,
         *,
-        conf: float = 0.25,
-        iou: float | None = None,
-        classes: Iterable[str | int] | str | None = None,
-        max_det: int = 300,
-        imgsz: int | Pair | None = None,
-        letterbox: bool | None = None,
-        channels: Order | None = None,
-        mean: PerChannel | None = None,
-        scale: PerChannel | None = None,
-        network: str | PathLike[str] | None = None,
-        names: str | PathLike[str] | None = None,
-        device: str | int | None = None,
-        half: bool = False,
-        batch: int | None = None,
         timing: bool = False,
         on_progress: Progress | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        if batch is not None and batch < 1:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"Detector takes no argument '{min(unknown)}'.")
+        model_options, options = split_options(DEFAULTS | options)
+        if (batch := options.get("batch")) is not None and batch < 1:
             raise InputError(f"The batch must be 1 or more, not {batch}.")
         self.timing = Timing()
-        self._profiling, self._half, self._progress = timing, half, on_progress
         with self.timing.stage("load"):
-            self._device = choose_device(device)
-            self._open_device().build_ahead(half and self._device.kind != "cpu")
+            chosen = choose_device(options.get("device"))
+            from detect.runtime.device import (
+                open_device,  # after the choice, which explains a missing pyopencl
+            )
+
+            self._device = open_device(chosen.handle)
+            self._half = options["half"] and not self._device.traits.is_cpu
+            self._device.build_ahead(self._half)
             if not isinstance(model, Model):
-                model = load_model(
-                    model,
-                    on_progress=on_progress,
-                    network=network,
-                    names=names,
-                    imgsz=imgsz,
-                    letterbox=letterbox,
-                    channels=channels,
-                    mean=mean,
-                    scale=scale,
-                )
-        self.model = model
-        self.names = model.labels
-        self.device_name = self._device.name
-        wanted = None if classes is None else class_ids(classes, model.labels)
-        self._thresholds: dict[str, Any] = {"conf": conf, "iou": iou, "classes": wanted, "max_det": max_det}
-        self._graph = with_thresholds(model.graph, **self._thresholds)
+                model = load_model(model, on_progress=on_progress, **model_options)
+            elif given := [name for name, value in model_options.items() if value is not None]:
+                raise InputError(f"{given[0]} cannot change a model that is loaded. Give it to load_model.")
+        self.model, self.names = model, model.labels
+        self.device_name, self.device_kind = chosen.name, chosen.kind
+        self._profiling, self._progress = timing, on_progress
+        self._thresholds = self._adjusted(Thresholds(DEFAULTS["conf"], DEFAULTS["max_det"]), options)
+        self._lock = Lock()
+        self._photo_runner: PhotoRunner | None = None
         self._decoder: tuple[object, Cut, Executor] | None = None
         self.batch_size = self._choose_batch(batch)
         """The most images that `map` runs at once. It falls if the device runs out of memory."""
 
+    def __getattr__(self, name: str) -> Any:
+        if name in FilterOptions.__optional_keys__:
+            return getattr(self._thresholds, name)
+        raise AttributeError(f"A Detector has no attribute '{name}'.", name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in FilterOptions.__optional_keys__:
+            self._thresholds = self._adjusted(self._thresholds, {name: value})
+        elif name in (*Options.__optional_keys__, "model") and "batch_size" in vars(self):  # once it is made
+            raise AttributeError(f"A Detector's {name} is fixed. Make another, with {name}=....")
+        else:
+            super().__setattr__(name, value)
+
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that changes the results, as plain data."""
-        return {
-            "model": self.model.fingerprint(),
-            **{
-                name: list(value) if isinstance(value, tuple) else value
-                for name, value in self._thresholds.items()
-            },
-            **{
-                name: list(value) if isinstance(value, tuple) else value
-                for name, value in vars(self.model.preprocessing).items()
-            },
-            "names": list(self.names),
-            "half": self._half and self._device.kind != "cpu",
-        }
+        values = asdict(self._thresholds) | asdict(self.model.preprocessing) | {"names": self.names}
+        plain = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+        return {"model": self.model.fingerprint(), **plain, "half": self._half}
 
-    def __call__(self, image: str | PathLike[str] | Pixels, *, order: Order = "bgr") -> Detections:
+    def __call__(
+        self,
+        image: str | PathLike[str] | Pixels,
+        *,
+        order: Order = "bgr",
+        **thresholds: Unpack[FilterOptions],
+    ) -> Detections:
         """Detect in a photo file, or in a height × width × 3 uint8 array with its channels in `order`."""
         if isinstance(image, str | PathLike):
             from detect.media.photos import read_photo
 
             image, order = read_photo(Path(image)).pixels, "bgr"
-        photo = self._stage(image, order, "alone")
-        (rows,) = self._runner.collect(self._runner.submit([photo], 1))
-        return self._detections(rows, photo.placement, photo.size)
+        adjusted = self._for_call(thresholds)
+        (found,) = self._collect(self._runner.submit(self._upload(image, order), 1, adjusted))
+        return found
 
-    def map(self, images: Iterable[Pixels], *, order: Order = "bgr") -> Iterator[Detections]:
-        """Detect in each array, in order. On a GPU, one batch is uploaded while the one before it runs."""
-        if self._device.kind == "cpu" and self.batch_size == 1:
-            yield from (self(image, order=order) for image in images)
+    def map(
+        self,
+        images: Iterable[Pixels],
+        *,
+        order: Order = "bgr",
+        copy: bool | None = None,
+        **thresholds: Unpack[FilterOptions],
+    ) -> Iterator[Detections]:
+        """Detect in each array, in order. On a GPU, one batch is uploaded while the one before it runs.
+
+        Without `copy`, each array must stay as it is until its result comes. An iterator's are copied by default.
+        """
+        is_cpu = self._device.traits.is_cpu
+        if is_cpu and self.batch_size == 1:
+            yield from (self(image, order=order, **thresholds) for image in images)
             return
+        if copy is None:
+            copy = not isinstance(images, list | tuple | np.ndarray)
+        copy |= is_cpu  # two of its buffers may not share memory, as they would if an array came twice
+        adjusted = self._for_call(thresholds)
         running: deque[Pending] = deque()
-
-        def finished(keep: int) -> Iterator[Detections]:
-            while len(running) > keep:
-                pending = running.popleft()
-                for photo, rows in zip(pending.photos, self._runner.collect(pending), strict=True):
-                    yield self._detections(rows, photo.placement, photo.size)
-
-        # An iterator may hand over the same array each time, as a camera loop does.
-        handover: Handover = "lent" if isinstance(images, list | tuple | np.ndarray) else "fleeting"
-        photos: list[Staged] = []
-        for image in images:
-            photos.append(self._stage(image, order, handover))
-            # A GPU is idle until it gets its first batch, so that one goes when it is half full.
-            is_waiting = not running and self._device.kind != "cpu"
-            if len(photos) * (2 if is_waiting else 1) >= self.batch_size:
-                running.extend(self._submit(photos))
-                photos = []
-                yield from finished(keep=1)
-        running.extend(self._submit(photos))
-        yield from finished(keep=0)
+        parts: list[Part] = []
+        try:
+            for image in images:
+                parts += self._upload(image, order, copy=copy, overlap=True)
+                # A GPU is idle until it gets its first batch, so that one goes when it is half full.
+                if len(parts) * (1 if running or is_cpu else 2) >= self.batch_size:
+                    running.extend(self._submit(parts, adjusted))
+                    parts = []
+                    while len(running) > 1:
+                        yield from self._collect(running.popleft())
+            running.extend(self._submit(parts, adjusted))
+            while running:
+                yield from self._collect(running.popleft())
+        finally:
+            if running:  # the caller left early, and the device still reads these photos
+                self._runner.executor.finish()
 
     def decode(self, maps: Array | Mapping[str, Array], image_size: Pair | None = None) -> Detections:
         """Run what lies downstream of NCHW feature maps made elsewhere, for a photo of (height, width).
@@ -155,61 +163,62 @@ class Detector:
         size = image_size or self.model.preprocessing.size
         placement = self.model.preprocessing.place(*size)
         names = tuple(maps) if isinstance(maps, Mapping) else None
-        if self._decoder is None or self._decoder[0] != (names, placement.canvas):
-            image = (*self._graph.inputs[IMAGE][:2], *placement.canvas)
-            cut = Cut(self.model, self._graph.rebuilt(inputs={**self._graph.inputs, IMAGE: image}), names)
-            self._decoder = (names, placement.canvas), cut, self._network(cut.graph)
-        _, cut, network = self._decoder
-        (rows,) = network.run(cut.inputs(maps, placement.info(size))).values()
-        return self._detections(rows[0], placement, size)
+        decoder = self._decoder
+        if decoder is None or decoder[0] != (names, placement.canvas):
+            graph = self.model.graph
+            image = (*graph.inputs[IMAGE][:2], *placement.canvas)
+            cut = Cut(self.model, graph.rebuilt(inputs={**graph.inputs, IMAGE: image}), names)
+            decoder = self._decoder = (names, placement.canvas), cut, self._executor(cut.graph)
+        _, cut, executor = decoder
+        outputs = executor.run(cut.inputs(maps, placement.info(size)), self._thresholds)
+        return self._detections(outputs, 0, placement, size)
 
-    def _open_device(self) -> "Device":
-        from detect.runtime.device import open_device
+    def _adjusted(self, thresholds: Thresholds, options: Mapping[str, Any]) -> Thresholds:
+        changes = {name: options[name] for name in FilterOptions.__optional_keys__ & options.keys()}
+        if changes.get("classes") is not None:
+            changes["classes"] = class_ids(changes["classes"], self.names)
+        return replace(thresholds, **changes)
 
-        return open_device(self._device.handle)
+    def _for_call(self, options: FilterOptions) -> Thresholds:
+        if unknown := options.keys() - FilterOptions.__optional_keys__:
+            raise TypeError(f"A call takes no argument '{min(unknown)}'.")
+        return self._adjusted(self._thresholds, options) if options else self._thresholds
 
-    def _network(self, graph: Graph) -> "Executor":
+    def _executor(self, graph: Graph) -> "Executor":
         from detect.runtime.executor import Executor
 
-        device = self._open_device()
-        queue = device.queue(profiling=self._profiling)
+        queue = self._device.queue(profiling=self._profiling)
         return Executor(
-            graph, device, half=self._half, queue=queue, timing=self.timing, progress=self._progress
+            graph, self._device, half=self._half, queue=queue, timing=self.timing, progress=self._progress
         )
 
-    @cached_property
+    @property
     def _runner(self) -> "PhotoRunner":
-        from detect.runtime.photos import PhotoRunner
+        if self._photo_runner is None:
+            from detect.runtime.photos import PhotoRunner
 
-        if not self.model.has_weights:
-            raise ModelError(f"{self.model.name} was loaded without its weights, so it can only decode maps.")
-        return PhotoRunner(self._network(self._graph), self.model.preprocessing)
+            refuse_if_forked()
+            if not self.model.has_weights:
+                raise ModelError(
+                    f"{self.model.name} was loaded without its weights, so it can only decode maps."
+                )
+            with self._lock:
+                self._photo_runner = self._photo_runner or PhotoRunner(
+                    self._executor(self.model.graph), self.model.preprocessing
+                )
+        return self._photo_runner
 
     def _choose_batch(self, wanted: int | None) -> int:
         preprocessing = self.model.preprocessing
         if not self.model.batches or preprocessing.fit == "zoom":
             return 1
-        if wanted or self._device.kind == "cpu":
+        if wanted or self._device.traits.is_cpu:
             return wanted or 1
         return min(max(_GPU_BATCH_PIXELS // (preprocessing.size[0] * preprocessing.size[1]), 1), 32)
 
-    def _submit(self, photos: list["Staged"]) -> Iterator["Pending"]:
-        while photos:
-            _, alike = next(groupby(photos[: self.batch_size], lambda photo: photo.placement.canvas))
-            part = list(alike)
-            # A last, short batch is rounded up, so that few plans are made.
-            places = min(1 << (len(part) - 1).bit_length(), self.batch_size)
-            try:
-                pending = self._runner.submit(part, places)
-            except DeviceMemoryError:
-                if places == 1:
-                    raise
-                self.batch_size = places // 2
-                continue
-            yield pending
-            photos = photos[len(part) :]
-
-    def _stage(self, image: Pixels, order: Order, handover: "Handover") -> "Staged":
+    def _upload(
+        self, image: Pixels, order: Order, *, copy: bool = False, overlap: bool = False
+    ) -> list["Part"]:
         if order not in ("bgr", "rgb"):
             raise InputError(f"The order of channels must be 'bgr' or 'rgb', not {order!r}.")
         if not isinstance(image, np.ndarray):
@@ -218,9 +227,43 @@ class Detector:
             raise InputError(
                 f"An image must be height × width × 3 of uint8, not {image.shape} of {image.dtype}."
             )
-        return self._runner.stage(image, order == "rgb", handover)
+        return self._runner.upload(image, order == "rgb", copy=copy, overlap=overlap)
 
-    def _detections(self, rows: Array, placement: Placement, size: Pair) -> Detections:
-        rows = rows[: np.count_nonzero(rows[:, 5] >= 0)]
-        xyxy = placement.to_photo(rows[:, :4], size, fractions=self.model.box_unit == "fraction")
-        return Detections(xyxy, rows[:, 4].copy(), rows[:, 5].astype(np.int64), self.names)
+    def _submit(self, parts: list["Part"], thresholds: Thresholds) -> Iterator["Pending"]:
+        while parts:
+            _, alike = next(groupby(parts[: self.batch_size], lambda part: part.placement.canvas))
+            batch = list(alike)
+            # A last, short batch is rounded up, so that few plans are made.
+            places = min(1 << (len(batch) - 1).bit_length(), self.batch_size)
+            try:
+                pending = self._runner.submit(batch, places, thresholds)
+            except DeviceMemoryError:
+                if places == 1:
+                    raise
+                self.batch_size = places // 2
+                continue
+            yield pending
+            parts = parts[len(batch) :]
+
+    def _collect(self, pending: "Pending") -> list[Detections]:
+        outputs = self._runner.collect(pending)
+        return [
+            self._detections(outputs, place, part.placement, part.rectangle.size)
+            for place, part in enumerate(pending.parts)
+        ]
+
+    def _detections(
+        self, outputs: Mapping[str, Array], place: int, placement: Placement, size: Pair
+    ) -> Detections:
+        kept = place, slice(outputs[COUNT][place])
+        fractions = self.model.box_unit == "fraction"
+        keypoints = outputs.get(KEYPOINTS)
+        return Detections(
+            xyxy=placement.to_photo(outputs[BOXES][kept], size, fractions=fractions),
+            confidence=outputs[SCORES][kept].copy(),
+            class_id=outputs[INDICES][kept][:, 1].astype(np.int64),
+            names=self.names,
+            keypoints=None
+            if keypoints is None
+            else placement.keypoints_to_photo(keypoints[kept], size, fractions=fractions),
+        )

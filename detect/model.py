@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from detect.graph.graph import Graph, Node
-from detect.graph.nms import Nms
+from detect.graph.nms import nms_nodes
 from detect.graph.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
 class Model:
-    """A graph from the input `IMAGE`, at batch 1, to its one output, an `Nms` node."""
+    """A graph from the input `IMAGE`, at batch 1, to the outputs that `add_outputs` names."""
 
     name: str
     graph: Graph
@@ -35,7 +35,7 @@ class Model:
     @property
     def nms(self) -> Node:
         """The node that chooses the detections. Its inputs are every candidate's boxes and scores."""
-        return next(node for node in reversed(self.graph.nodes) if isinstance(node.op, Nms))
+        return nms_nodes(self.graph)[-1]
 
     def fingerprint(self) -> str:
         """Changes whenever the content of one of its files does."""

@@ -7,7 +7,7 @@ Maps are NCHW, as NumPy or pyopencl arrays, and results are of the same kind. Nu
 from collections.abc import Sequence
 from math import isfinite
 from operator import index
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from detect.arrays import Array
 from detect.errors import InputError, ModelError
 from detect.graph.nms import MAX_BOXES, Nms
-from detect.graph.op import Pair
+from detect.graph.op import DType, Pair
 from detect.graph.roi import RoiAlign, RoiOp, RoiPool
 from detect.graph.spatial import Reorg
 from detect.graph.ssd import PriorBox, prior_sides
@@ -24,9 +24,8 @@ from detect.runtime.single import DeviceArray, Queue, as_operand, empty_like, ru
 
 __all__ = ["nms", "prior_box", "region", "reorg", "roi_align", "roi_pool"]
 
-AnyArray = TypeVar("AnyArray", Array, DeviceArray)
-Size = int | Sequence[int]
-DeviceChoice = str | int | None
+type Size = int | Sequence[int]
+type DeviceChoice = str | int | None
 
 
 def reorg[AnyArray: (Array, DeviceArray)](
@@ -35,7 +34,7 @@ def reorg[AnyArray: (Array, DeviceArray)](
     """Darknet's reorg: (N, C, H, W) becomes (N, C·stride², H/stride, W/stride). It is not SpaceToDepth."""
     source, queue = as_operand("x", x)
     op = Reorg(_whole("stride", stride))
-    return cast(AnyArray, run_op(op, [source], queue or device, half=source.dtype == np.float16))
+    return cast(AnyArray, run_op(op, [source], queue or device, output_type=source.dtype.name))
 
 
 def region[AnyArray: (Array, DeviceArray)](
@@ -99,9 +98,9 @@ def prior_box(
         _number("offset", offset),
         _size("image_size", image_size),
     )
-    half = _choice("dtype", np.dtype(dtype).name, ("float32", "float16")) == "float16"
+    output_type = cast(DType, _choice("dtype", np.dtype(dtype).name, ("float32", "float16")))
     shape = (1, 1, *_size("map_size", map_size))
-    return run_op(op, [], device, half=half, shapes=[shape, shape]).reshape(2, -1, 4)
+    return run_op(op, [], device, output_type=output_type, shapes=[shape, shape]).reshape(2, -1, 4)
 
 
 def roi_pool[AnyArray: (Array, DeviceArray)](
@@ -167,9 +166,9 @@ def nms[AnyArray: (Array, DeviceArray)](
     kept = np.empty(0, np.int64)
     if count:
         op = Nms(float(iou_threshold), max_kept=MAX_BOXES)
-        rows = run_op(op, [corners.reshape(1, count, 4), values.reshape(1, count, 1)], queue or device)
-        (rows,) = rows.get() if queue else rows
-        kept = rows[rows[:, 5] >= 0, 6].astype(np.int64)
+        slots = run_op(op, [corners.reshape(1, count, 4), values.reshape(1, count, 1)], queue or device)
+        indices = (slots.get() if queue else slots)[0, :, 0]
+        kept = indices[indices >= 0].astype(np.int64)
     return cast(AnyArray, to_device(queue, kept) if queue else kept)
 
 
@@ -178,10 +177,7 @@ def _cut_out(op: RoiOp, x: object, rois: object, device: DeviceChoice) -> Any:
     rows, _ = as_operand("rois", rois, beside=source)
     if rows.shape in ((0,), (0, 5)) and source.ndim == 4:
         return empty_like(source, (0, source.shape[1], *op.output_size))
-    return run_op(op, [source, rows], queue or device, half=source.dtype == np.float16)
-
-
-_Value = TypeVar("_Value")
+    return run_op(op, [source, rows], queue or device, output_type=source.dtype.name)
 
 
 def _choice[Value](name: str, value: Value, choices: tuple[object, ...]) -> Value:

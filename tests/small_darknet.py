@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.reference import run
+from tests.reference import kept_rows, run
 from tests.reference.resize import network_image
 from tests.seeded_darknet import write_seeded_weights
 
@@ -51,4 +51,4 @@ def tensors(model, photo=PHOTO):
 
 def result(model):
     """The kept rows, as a list."""
-    return tensors(model)[model.graph.outputs[0]].tolist()
+    return kept_rows(tensors(model)).tolist()

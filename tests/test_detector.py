@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +7,6 @@ import pytest
 from detect import Detector
 from detect.errors import DeviceMemoryError, InputError
 from detect.media.photos import read_photo
-from detect.runtime import device as device_module
 from tests.conftest import ROOT
 
 PHOTO = ROOT / "examples/astronaut.jpg"
@@ -73,8 +73,42 @@ def test_the_users_thresholds_win(detector, pixels):
     assert len(Detector(**SMALL, iou=1)(pixels)) > len(every)
 
 
+def test_thresholds_change_later_with_nothing_packed_again(pixels):
+    detector = Detector(**SMALL)
+    every = detector(pixels)
+    plans = dict(detector._runner.executor.plans)
+    assert_same(detector(pixels, conf=0.1), every[every.confidence > 0.1])
+    assert_same(detector(pixels), every)
+    detector.conf, detector.classes = 0.03, "person"
+    assert_same(detector(pixels), every[(every.confidence > 0.03) & (every.class_id == every.class_id[0])])
+    assert detector.conf == detector.settings["conf"] == 0.03
+    assert dict(detector._runner.executor.plans) == plans
+    assert_same(next(detector.map([pixels], max_det=2, conf=0.02, classes=None)), every[:2])
+
+
+def test_what_cannot_change_is_refused(detector):
+    with pytest.raises(InputError, match="imgsz cannot change"):
+        Detector(detector.model, imgsz=96)
+    for name in ("imgsz", "half", "batch", "device", "names", "model"):
+        with pytest.raises(AttributeError, match="is fixed"):
+            setattr(detector, name, None)
+    with pytest.raises(InputError, match="from 0 to 1"):
+        detector.conf = 80
+    with pytest.raises(TypeError, match="'confidence'"):
+        Detector(confidence=0.5)
+
+
+def test_threads_share_a_detector(photos):
+    detector, jobs = Detector(**SMALL), list(zip(photos, [0.02, 0.3] * 4, strict=False)) * 6
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda job: detector(job[0], conf=job[1]), jobs))
+    expected = [detector(photo, conf=conf) for photo, conf in jobs[: len(photos)]] * 6
+    for found, alone in zip(results, expected, strict=True):
+        assert_same(found, alone)
+
+
 def test_running_out_of_memory_lowers_the_batch(detector, photos, monkeypatch):
-    device = device_module.open_device(detector._device.handle)
+    device = detector._device
     monkeypatch.setattr(device, "traits", replace(device.traits, max_buffer=10 << 20))
     crowded = Detector(**SMALL, batch=32)
     for found, photo in zip(crowded.map(photos * 3), photos * 3, strict=True):

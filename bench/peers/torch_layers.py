@@ -68,7 +68,7 @@ def layer(op: Op, sources: Sequence[Shape]) -> Layer:
         case DecodeAnchors():
             return _decode_anchors(op, sources[0])
         case Rois():
-            return lambda kept: F.pad(kept[0], (1, 0))
+            return lambda kept, _: F.pad(kept[0], (1, 0))
         case DecodeRois():
             return _decode_rois
         case RoiAlign(size, scale, ratio, aligned, "torchvision"):

@@ -27,6 +27,8 @@ class Reduce(Op):
 class MatMul(Op):
     """Multiplies the matrices in the last two axes; the others broadcast as in NumPy."""
 
+    precisions = ("either",)
+
     def shape(self, *inputs: Shape) -> Shape:
         left, right = inputs
         require(
@@ -46,6 +48,8 @@ class Attention(Op):
     Each head has an equal run of every map's channels. The cells, row by row, fall into `areas` equal runs,
     and attend only within their own.
     """
+
+    precisions = ("as_output", "either")
 
     heads: int
     scale: float

@@ -34,6 +34,8 @@ RELU = Activation("relu", low=0.0)
 
 @dataclass(frozen=True, eq=False)
 class Activate(Op):
+    precisions = ("as_output",)
+
     activation: Activation
 
     @property
@@ -47,6 +49,8 @@ class Activate(Op):
 @dataclass(frozen=True, eq=False)
 class Affine(Op):
     """x·scale + shift per channel of a feature map: what batch norm comes to at inference."""
+
+    precisions = ("as_output",)
 
     scale: Floats
     shift: Floats
@@ -67,6 +71,8 @@ Function = Literal["add", "sub", "mul", "div", "max", "min", "pow"]
 class Binary(Op):
     """A function of two tensors, broadcast as in NumPy."""
 
+    precisions = ("as_output",)
+
     function: Function
     activation: Activation = LINEAR
 
@@ -85,6 +91,8 @@ class Binary(Op):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Op):
+    precisions = ("as_output",)
+
     axis: int
 
     def shape(self, *inputs: Shape) -> Shape:

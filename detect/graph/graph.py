@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from detect.errors import ModelError
-from detect.graph.op import Op, Shape, require, show
+from detect.graph.op import DType, Op, Shape, require, show
 
 MAX_RANK = 6
 MAX_ELEMENTS = 1 << 30
@@ -16,11 +16,15 @@ MAX_ELEMENTS = 1 << 30
 @dataclass(frozen=True)
 class Node:
     name: str
-    """Also the name of its output."""
+    """Also the name of its first output."""
     op: Op
     inputs: tuple[str, ...]
     fused: tuple[tuple[str, str], ...] = ()
     """The name and kind of each node that a pass merged into this one."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.name, *(f"{self.name}:{suffix}" for suffix in self.op.extra_outputs)
 
     @property
     def parts(self) -> tuple[tuple[str, str], ...]:
@@ -40,10 +44,11 @@ class Graph:
     outputs: tuple[str, ...] = ()
     nodes: list[Node] = field(default_factory=list, init=False)
     shapes: dict[str, Shape] = field(default_factory=dict, init=False)
+    dtypes: dict[str, DType] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for name, shape in self.inputs.items():
-            self._record(name, shape)
+            self._record(name, shape, "float32")
 
     def add(self, name: str, op: Op, *inputs: str) -> str:
         """Append a node and return its name. Raises ModelError, naming it, if it does not fit its inputs."""
@@ -71,10 +76,10 @@ class Graph:
         needed = set(self.outputs)
         nodes: list[Node] = []
         for node in reversed(self.nodes):
-            if node.name in needed and node.name not in given:
+            if needed.intersection(node.outputs) and node.name not in given:
                 nodes.append(node)
                 needed.update(node.reads)
-        made = {node.name for node in nodes}
+        made = {name for node in nodes for name in node.outputs}
         used = needed.union(*(node.inputs for node in nodes))
         inputs = {name: shape for name, shape in self.shapes.items() if name in used and name not in made}
         return self.rebuilt(reversed(nodes), inputs=inputs)
@@ -92,13 +97,15 @@ class Graph:
         try:
             for name in node.inputs:
                 require(name in self.shapes, f"reads '{name}', which no earlier layer makes")
-            shape = node.op.shape(*(self.shapes[name] for name in node.inputs))
+            shapes = node.op.shapes(*(self.shapes[name] for name in node.inputs))
+            dtype = node.op.dtype(*(self.dtypes[name] for name in node.inputs))
         except ModelError as error:
             raise ModelError(f"Layer '{node.name}' {error}.", node.name) from None
-        self._record(node.name, shape)
+        for name, shape in zip(node.outputs, shapes, strict=True):
+            self._record(name, shape, dtype)
         self.nodes.append(node)
 
-    def _record(self, name: str, shape: Shape) -> None:
+    def _record(self, name: str, shape: Shape, dtype: DType) -> None:
         if name in self.shapes:
             raise ModelError(f"Two layers are named '{name}'.", name)
         if len(shape) > MAX_RANK:
@@ -107,4 +114,4 @@ class Graph:
             raise ModelError(f"'{name}' would be empty ({show(shape)}): its input is too small.", name)
         if prod(shape) > MAX_ELEMENTS:
             raise ModelError(f"'{name}' would be {show(shape)}; the limit is {MAX_ELEMENTS} values.", name)
-        self.shapes[name] = shape
+        self.shapes[name], self.dtypes[name] = shape, dtype

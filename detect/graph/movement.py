@@ -1,10 +1,10 @@
-"""Ops that do no arithmetic. The engine makes them free wherever strides allow."""
+"""Ops that do no arithmetic. The compiler makes them free wherever strides allow."""
 
 from dataclasses import dataclass
 from math import prod
 
 from detect.arrays import Floats
-from detect.graph.op import Op, Shape, axis_of, require, show, with_axis
+from detect.graph.op import DType, Op, Shape, axis_of, require, show, with_axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +15,23 @@ class Constant(Op):
         return self.value.shape
 
 
+class Movement(Op):
+    precisions = ("as_output",)
+
+    def dtype(self, *inputs: DType) -> DType:
+        require(len(set(inputs)) == 1, "mixes floats and integers")
+        return inputs[0]
+
+
+class Identity(Movement):
+    """Gives a tensor another name."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+
 @dataclass(frozen=True, eq=False)
-class Concat(Op):
+class Concat(Movement):
     axis: int
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -30,7 +45,7 @@ class Concat(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Slice(Op):
+class Slice(Movement):
     """x[start:stop:step] along one axis, with Python's rules."""
 
     axis: int
@@ -47,7 +62,7 @@ class Slice(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Op):
+class Transpose(Movement):
     """Output axis i is input axis order[i]."""
 
     order: tuple[int, ...]
@@ -61,7 +76,7 @@ class Transpose(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Reshape(Op):
+class Reshape(Movement):
     """A size of 0 copies the input's at that position; one size of -1 takes what is left."""
 
     sizes: tuple[int, ...]

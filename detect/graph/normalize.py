@@ -12,6 +12,8 @@ MAX_LRN_SIZE = 255
 class Normalize(Op):
     """scale·x / √(Σx² + eps), summed over the channels of each cell, or over the whole map."""
 
+    precisions = ("as_output",)
+
     scale: Floats
     """Per channel."""
     eps: float = 1e-10
@@ -29,6 +31,8 @@ class Normalize(Op):
 @dataclass(frozen=True, eq=False)
 class Lrn(Op):
     """x·(bias + alpha·mean(x²))^-beta, over `size` channels or size×size cells, zeros lying outside."""
+
+    precisions = ("as_output",)
 
     size: int = 5
     alpha: float = 1.0

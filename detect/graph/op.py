@@ -1,21 +1,28 @@
 """What every op has in common."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from detect.errors import ModelError
 
-Shape = tuple[int, ...]
-Pair = tuple[int, int]
+type Shape = tuple[int, ...]
+type Pair = tuple[int, int]
 """(height, width)."""
+type DType = Literal["float32", "float16", "int32"]
+type Precision = Literal["full", "half", "as_output", "either"]
+"""What an op asks of an input under --half: float32, which wins; float16; what its output is; or nothing."""
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """One step of a network, with one output. Shapes are NCHW; layout is the engine's business."""
+    """One step of a network. Shapes are NCHW; layout is the compiler's business."""
 
     shape_only_inputs: ClassVar[tuple[int, ...]] = ()
     """Positions of inputs whose size matters and whose values are never read."""
+    extra_outputs: ClassVar[tuple[str, ...]] = ()
+    """The outputs after the first. The tensor `count` of a node `nms` is called `nms:count`."""
+    precisions: ClassVar[tuple[Precision, ...]] = ("full",)
+    """For each input; the last stands for the rest."""
 
     @property
     def kind(self) -> str:
@@ -23,8 +30,17 @@ class Op:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
 
     def shape(self, *inputs: Shape) -> Shape:
-        """The output's shape. Kernels trust it, so it refuses whatever they could not run safely."""
+        """The first output's shape. Kernels trust it, so it refuses whatever they could not run safely."""
         raise NotImplementedError
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        """Of every output."""
+        return (self.shape(*inputs),)
+
+    def dtype(self, *inputs: DType) -> DType:
+        """Of its outputs. In a graph floats are float32; the compiler may store them as float16."""
+        require("int32" not in inputs, "needs floats, but gets integers")
+        return "float32"
 
     def flops(self, *inputs: Shape) -> int:
         """Arithmetic done, for ops that it bounds; 0 for those bound by memory."""

@@ -37,12 +37,19 @@ class Placement(NamedTuple):
 
     def to_photo(self, boxes: Floats, size: Pair, *, fractions: bool) -> NDArray[np.float32]:
         """Corners from the network, in pixels or fractions of its image, as pixels within the photo."""
-        factor, shift, limit = _way_back(self, size, fractions)
+        factor, shift, limit = _inverse_transform(self, size, fractions)
         return np.fmin(np.fmax(boxes * factor - shift, 0.0), limit).astype(np.float32)
+
+    def keypoints_to_photo(self, rows: Floats, size: Pair, *, fractions: bool) -> NDArray[np.float32]:
+        """The same for rows of (x, y, confidence) triples, as (rows, points, 3). They may lie outside."""
+        factor, shift, _ = _inverse_transform(self, size, fractions)
+        points = rows.reshape(len(rows), rows.shape[1] // 3, 3).astype(np.float32)
+        points[..., :2] = points[..., :2] * factor[:2] - shift[:2]
+        return points
 
 
 @lru_cache(64)
-def _way_back(place: Placement, size: Pair, fractions: bool) -> tuple[Floats, ...]:
+def _inverse_transform(place: Placement, size: Pair, fractions: bool) -> tuple[Floats, ...]:
     height, width = size
     step = np.array((1.0, 1.0) if place.zoom else (width / place.width, height / place.height))
     unit = step * place.canvas[::-1] if fractions else step

@@ -6,7 +6,7 @@ from math import sqrt
 
 from detect.graph.graph import Graph
 from detect.graph.movement import Reshape, Slice
-from detect.graph.nms import ROW_LENGTH, Nms
+from detect.graph.nms import GatherKept, Nms
 from detect.graph.op import Op, Shape, feature_map, require, show
 from detect.graph.ssd import MAX_BOXES_PER_CELL, Sides
 
@@ -57,12 +57,11 @@ class DecodeAnchors(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Rois(Op):
-    """The output of Nms becomes rows of (batch, x1, y1, x2, y2). Unused rows have batch -1."""
+class Rois(GatherKept):
+    """The indices from Nms pick among its boxes, giving rows of (batch, x1, y1, x2, y2). Unused rows have batch -1."""
 
     def shape(self, *inputs: Shape) -> Shape:
-        (kept,) = inputs
-        require(len(kept) == 3 and kept[2] == ROW_LENGTH, f"needs kept boxes, but gets {show(kept)}")
+        kept, _ = inputs
         return kept[0] * kept[1], 5
 
 
@@ -100,7 +99,8 @@ def add_proposals(
     """Append the first stage's end, from the inputs of DecodeAnchors to the rois called `name`."""
     candidates = graph.add(f"{name}/anchors", anchors, *inputs)
     nms = Nms(iou, NO_SCORE, kept, top_k=top_k, inclusive=True)
-    return graph.add(name, Rois(), _add_nms(graph, f"{name}/nms", nms, candidates))
+    chosen = _add_nms(graph, f"{name}/nms", nms, candidates)
+    return graph.add(name, Rois(), chosen, f"{chosen}/boxes")
 
 
 def add_rcnn_head(graph: Graph, name: str, inputs: Sequence[str], iou: float) -> str:

@@ -12,6 +12,8 @@ MAX_LENGTH = 1 << 20
 class Resample(Op):
     """Each entry along `axis` is a weighted sum of a few of the input's; `fill` takes the weight left over."""
 
+    precisions = ("as_output",)
+
     axis: int
     taps: Array
     """(length, taps) positions in the input."""

@@ -16,6 +16,8 @@ MAX_SAMPLING_RATIO = 64
 
 @dataclass(frozen=True, eq=False)
 class RoiOp(Op):
+    precisions = ("as_output", "full")
+
     output_size: Pair
     spatial_scale: float = 1.0
 

@@ -24,6 +24,8 @@ def _check_window(sizes: tuple[int, ...], pads: Pads) -> None:
 class Pool(Op):
     """Cells outside the map are ignored, but an average with `count_pads` counts those in the padding."""
 
+    precisions = ("as_output",)
+
     mode: Literal["max", "average"]
     kernel: Pair
     stride: Pair
@@ -49,6 +51,8 @@ class Pool(Op):
 
 @dataclass(frozen=True, eq=False)
 class GlobalPool(Op):
+    precisions = ("as_output",)
+
     mode: Literal["max", "average"]
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -62,6 +66,8 @@ class Conv(Op):
     The passes fill in the fields from `scale` on, and may add a second input, the residual:
     pool(final_activation(activation(conv·scale + bias) + residual)).
     """
+
+    precisions = ("half", "either")
 
     weights: Floats
     """(outputs, inputs / groups, height, width)."""
@@ -116,6 +122,8 @@ class Conv(Op):
 class Upsample(Op):
     """Repeats each cell."""
 
+    precisions = ("as_output",)
+
     factor: Pair
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -126,6 +134,8 @@ class Upsample(Op):
 @dataclass(frozen=True, eq=False)
 class Reorg(Op):
     """Trades stride² cells for channels: in Darknet's own order, or in that of ONNX SpaceToDepth."""
+
+    precisions = ("as_output",)
 
     stride: int
     space_to_depth: bool = False

@@ -8,6 +8,8 @@ from detect.graph.movement import Slice
 from detect.graph.nms import Nms
 from detect.graph.op import Op, Pair, Shape, feature_map, require
 
+ClassActivation = Literal["softmax", "sigmoid", "linear"]
+
 
 @dataclass(frozen=True, eq=False)
 class Region(Op):
@@ -21,7 +23,7 @@ class Region(Op):
 
     anchors: tuple[tuple[float, float], ...]
     """(width, height) pairs."""
-    class_activation: Literal["softmax", "sigmoid", "linear"] = "softmax"
+    class_activation: ClassActivation = "softmax"
     """How classes become probabilities. `linear` is `new_coords=1`: every entry has had its sigmoid."""
     scale_xy: float = 1.0
     threshold: float = 0.0

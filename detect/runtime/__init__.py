@@ -1,5 +1,5 @@
-"""Runs a graph on an OpenCL device. The only package that calls pyopencl."""
+"""Runs plans on an OpenCL device. The only package that calls pyopencl."""
 
-from detect.runtime import pocl
+from detect.runtime.discovery import configure_drivers
 
-pocl.configure()  # before any module here imports pyopencl
+configure_drivers()  # before any module here imports pyopencl

@@ -1,28 +1,33 @@
-"""A graph made ready on a device. Packed weights and buffers belong to it; plans are cheap."""
+"""A graph on a device: it compiles and binds a plan for each input size, and keeps the latest."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
+from cachetools import LRUCache
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-import detect.runtime.rules  # noqa: F401  (registers them)
 from detect.arrays import Array
+from detect.compiler.plan import Plan, compile_plan
+from detect.compiler.structs import thresholds_struct
+from detect.compiler.target import Target
+from detect.compiler.tensor import SLACK, Storage, Tensor
 from detect.errors import DeviceError, ModelError
 from detect.graph.graph import Graph
-from detect.graph.op import Shape
+from detect.graph.nms import nms_nodes
+from detect.graph.op import DType
 from detect.graph.passes import optimised
 from detect.graph.spatial import Conv
-from detect.runtime.buffers import BufferPool
+from detect.graph.thresholds import Thresholds, with_thresholds
+from detect.runtime.binding import BoundPlan, Memory
 from detect.runtime.device import Device
+from detect.runtime.discovery import is_forked, refuse_if_forked
 from detect.runtime.launcher import Launcher, Progress
-from detect.runtime.plan import Plan
-from detect.runtime.resources import Resources
-from detect.runtime.results import result_array
-from detect.runtime.tensor import Storage, Tensor
 from detect.timing import Timing
 
 if TYPE_CHECKING:
@@ -47,128 +52,151 @@ class Executor:
         self.graph = optimised(graph)
         self.device = device
         half = half and not device.traits.is_cpu
-        self.resources = Resources(
-            device, half, half and has_tensor_cores(device) if tensor_cores is None else tensor_cores
-        )
+        if tensor_cores is None:
+            tensor_cores = half and has_tensor_cores(device)
+        self.target = Target(device.traits, half, tensor_cores)
         self.launcher = Launcher(device, queue or device.queue(), timing or Timing(), progress)
-        self._pool = BufferPool(device)
-        self._plans: dict[Hashable, Plan] = {}
-        item = 2 if self.resources.half else 4
-        device.require_room(
-            [node.op.weights.size * item for node in self.graph.nodes if isinstance(node.op, Conv)]
-        )
-
-    def plan(self, key: Hashable, inputs: Callable[[], dict[str, Tensor]], **options: bool) -> Plan:
-        """The plan kept under this key, made for these inputs if there is none."""
-        plan = self._plans.pop(key, None)
-        if plan is None:
-            tensors = {name: Tensor.new(shape) for name, shape in self.graph.inputs.items()} | inputs()
-            for tensor in tensors.values():
-                tensor.storage.shared = False
-            graph = self.graph.rebuilt(inputs={name: tensors[name].shape for name in self.graph.inputs})
-            plan = Plan(graph, tensors, self.resources, self._pool, self.launcher, **options)
-            if len(self._plans) == _PLANS_KEPT:
-                self._finish()
-                del self._plans[next(iter(self._plans))]
-        self._plans[key] = plan
-        return plan
+        self.plans: LRUCache[Hashable, BoundPlan] = LRUCache(_PLANS_KEPT)
+        self._memory = Memory(device, self.target)
+        self._lock = RLock()
+        weights = [node.op.weights for node in self.graph.nodes if isinstance(node.op, Conv)]
+        device.require_room([array.size * (2 if half else 4) for array in weights])
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around anything that launches. A run cut short, as by Ctrl-C, leaves nothing behind for the next."""
-        try:
-            with self.device.errors():
-                yield
-        except BaseException:
-            self._finish()
-            self._plans.clear()
-            self.resources.clear()  # some hold counts that only a whole run puts back
-            self._pool = BufferPool(self.device)
-            raise
+        refuse_if_forked()
+        with self._lock:
+            try:
+                with self.device.errors():
+                    yield
+            except BaseException:
+                self.finish()
+                self.plans.clear()
+                self._memory = Memory(
+                    self.device, self.target
+                )  # some counts are put back only by a whole run
+                raise
 
-    def run(self, arrays: Mapping[str, Array], *, half_outputs: bool = False) -> dict[str, Array]:
+    def plan(
+        self, key: Hashable, compile_for: Callable[[Graph, Target], Plan], thresholds: Thresholds | None
+    ) -> BoundPlan:
+        """The plan kept under this key, which `compile_for` makes if there is none."""
+        key = key, thresholds and thresholds.max_det
+        if (bound := self.plans.get(key)) is None:
+            graph = with_thresholds(self.graph, thresholds) if thresholds else self.graph
+            self.finish()
+            while (
+                bound := BoundPlan(compile_for(graph, self.target), self._memory, self.launcher)
+            ).refused_groups:
+                self.target.group_limits |= bound.refused_groups
+            self.plans[key] = bound
+        return bound
+
+    def set_thresholds(self, bound: BoundPlan, thresholds: Thresholds | None) -> list[cl.Event]:
+        """For the next run. Decoders take the confidence too, and skip the boxes that cannot reach it.
+
+        Letting go of the transfers waits for them.
+        """
+        if thresholds is None or thresholds == self._memory.thresholds:
+            return []
+        self._memory.thresholds = thresholds
+        *proposals, final = nms_nodes(self.graph)
+        op = thresholds.applied_to(final)
+        values = thresholds_struct(op.confidence, op.iou, op.classes, self.graph.shapes[final.inputs[1]][2])
+        return [
+            cl.enqueue_copy(
+                self.launcher.queue, bound.buffers[storage], values[: storage.size], is_blocking=False
+            )
+            for name, storage in bound.plan.thresholds.items()
+            if all(name != node.name for node in proposals)
+        ]
+
+    def run(
+        self,
+        arrays: Mapping[str, Array],
+        thresholds: Thresholds | None = None,
+        output_type: DType = "float32",
+    ) -> dict[str, Array]:
         """The outputs for NumPy inputs in graph order (NCHW). On a CPU neither is copied."""
-        device, queue = self.device, self.launcher.queue
-        arrays = {name: _as_floats(array) for name, array in arrays.items()}
+        device = self.device
+        arrays = {name: np.require(array, _float_type(array), ["C", "A"]) for name, array in arrays.items()}
         with self.running():
-            plan = self._array_plan(arrays, half_outputs)
-            dtype = np.float16 if half_outputs else np.float32
-            results = {name: result_array(tensor.shape, dtype) for name, tensor in plan.outputs.items()}
-            flags = cl.mem_flags
-            source = flags.USE_HOST_PTR if device.traits.is_cpu else flags.COPY_HOST_PTR
-            buffers = {
-                plan.inputs[name].storage: cl.Buffer(device.context, flags.READ_ONLY | source, hostbuf=array)
-                for name, array in arrays.items()
-            }
-            for name, result in results.items():
-                buffers[plan.outputs[name].storage] = (
-                    device.borrow(result, writable=True)
-                    if device.traits.is_cpu
-                    else device.allocate(result.nbytes)
-                )
-            plan.enqueue(buffers)
-            for name, result in results.items():
-                cl.enqueue_copy(queue, result, buffers[plan.outputs[name].storage])
+            bound = self._array_plan(arrays, thresholds, output_type)
+            plan = bound.plan
+            results = device.host_array((plan.results.size,), zeroed=False)
+            buffers = {plan.inputs[name].storage: device.borrow(array) for name, array in arrays.items()}
+            buffers[plan.results] = (
+                device.upload(results) if device.traits.is_cpu else device.allocate(results.size)
+            )
+            self.set_thresholds(bound, thresholds)
+            bound.enqueue(buffers)
+            cl.enqueue_copy(self.launcher.queue, results, buffers[plan.results])
             self.launcher.account()
-            self.check_overflow()
-        return results
+            if self.target.half and (flag := bound.buffers.get(self.target.overflow)):
+                overflow = np.zeros(1, np.int32)
+                cl.enqueue_copy(self.launcher.queue, overflow, flag)
+                check_overflow(overflow)
+        return bound.outputs_in(results)
 
     def run_on_device(
-        self, arrays: Mapping[str, "pyopencl.array.Array"], *, half_outputs: bool = False
+        self, arrays: Mapping[str, "pyopencl.array.Array"], output_type: DType = "float32"
     ) -> dict[str, "pyopencl.array.Array"]:
         """The same for C-contiguous pyopencl arrays with no offset. It does not wait."""
         from pyopencl.array import Array as DeviceArray
 
         queue = self.launcher.queue
         with self.running():
-            plan = self._array_plan(arrays, half_outputs)
-            dtype = np.float16 if half_outputs else np.float32
+            bound = self._array_plan(arrays, None, output_type)
+            plan = bound.plan
             allocator = next((array.allocator for array in arrays.values()), None) or self._result_pool
             if events := [e for array in arrays.values() for e in array.events if e.command_queue != queue]:
                 cl.enqueue_barrier(queue, wait_for=events)
             buffers: dict[Storage, Any] = {
-                output.storage: allocator(output.nbytes) for output in plan.outputs.values()
+                plan.inputs[name].storage: array.base_data for name, array in arrays.items()
             }
-            buffers.update((plan.inputs[name].storage, array.base_data) for name, array in arrays.items())
-            plan.enqueue(buffers)
+            results = buffers[plan.results] = allocator(plan.results.size + SLACK)
+            bound.enqueue(buffers)
         # Wrapping takes tens of microseconds, which the device now spends working.
         return {
-            name: DeviceArray(queue, output.shape, dtype, allocator=allocator, data=buffers[output.storage])
-            for name, output in plan.outputs.items()
+            name: DeviceArray(
+                queue, y.shape, y.dtype, allocator=allocator, data=results, offset=y.offset * y.itemsize
+            )
+            for name, y in plan.outputs.items()
         }
 
-    def check_overflow(self, flag: Array | None = None) -> None:
-        """Raise, while `running`, if a value did not fit float16. `flag` is the one that says so, if already read."""
-        if not self.resources.half:
-            return
-        if flag is None:
-            flag = np.zeros(1, np.int32)
-            cl.enqueue_copy(self.launcher.queue, flag, self.resources.overflow.buffer)
-        if flag[0]:
-            raise ModelError("This model's values are too large for float16. Run it without --half.")
-
-    def _finish(self) -> None:
+    def finish(self) -> None:
         """Before any memory is let go: a CPU's buffers are NumPy's, which the driver cannot keep alive."""
         with suppress(cl.Error):
             self.launcher.queue.finish()
 
     def __del__(self) -> None:
-        if self.__dict__.get("_plans"):
-            self._finish()
+        if self.__dict__.get("plans") and not is_forked():
+            self.finish()
 
     @cached_property
     def _result_pool(self) -> MemoryPool:
         """A GPU driver takes longer to allocate a large result than an op takes to fill it."""
         return MemoryPool(ImmediateAllocator(self.launcher.queue))
 
-    def _array_plan(self, arrays: Mapping[str, Any], half_outputs: bool) -> Plan:
-        forms = tuple((name, array.shape, array.dtype == np.float16) for name, array in arrays.items())
-        return self.plan(
-            (forms, half_outputs),
-            lambda: {name: _borrowed(shape, half) for name, shape, half in forms},
-            half_outputs=half_outputs,
-            borrowed_outputs=True,
-        )
+    def _array_plan(
+        self, arrays: Mapping[str, Any], thresholds: Thresholds | None, output_type: DType
+    ) -> BoundPlan:
+        forms = tuple((name, array.shape, _float_type(array)) for name, array in arrays.items())
+
+        def compile_for(graph: Graph, target: Target) -> Plan:
+            inputs = {name: Tensor.new(shape, dtype=dtype) for name, shape, dtype in forms}
+            for tensor in inputs.values():
+                tensor.storage.kind, tensor.storage.has_slack = "argument", False
+            return compile_plan(graph, target, inputs, output_type)
+
+        return self.plan((forms, output_type), compile_for, thresholds)
+
+
+def check_overflow(flag: Array) -> None:
+    """Call it while `running`, so that the flag is cleared."""
+    if flag.any():
+        raise ModelError("This model's values are too large for float16. Run it without --half.")
 
 
 @cache
@@ -179,18 +207,16 @@ def has_tensor_cores(device: Device) -> bool:
     x, weights = (np.arange(2 * 64 * 64, dtype=np.float32) ** 2 % 7 - 3).reshape(2, 64, 64)
     graph = Graph({"x": (64, 64, 1, 1)}, ("y",))
     graph.add("y", Conv(weights[..., None, None], np.zeros(64, np.float32)), "x")
-    try:
+    with suppress(DeviceError):
         product = Executor(graph, device, half=True, tensor_cores=True).run({"x": x[..., None, None]})["y"]
-    except DeviceError:
-        return False
-    return np.array_equal(product[..., 0, 0], np.einsum("nc,fc->nf", x, weights))
+        if np.array_equal(product[..., 0, 0], np.einsum("nc,fc->nf", x, weights)):
+            return True
+    logging.getLogger("detect").warning(
+        "The tensor cores of %s failed their check, so --half runs without them, and slower. A newer driver may help.",
+        device.name,
+    )
+    return False
 
 
-def _as_floats(array: Array) -> Array:
-    return np.require(array, np.float16 if array.dtype == np.float16 else np.float32, ["C", "A"])
-
-
-def _borrowed(shape: Shape, half: bool) -> Tensor:
-    tensor = Tensor.new(shape, half=half)
-    tensor.storage.borrowed = True
-    return tensor
+def _float_type(array: Any) -> DType:
+    return "float16" if array.dtype == np.float16 else "float32"

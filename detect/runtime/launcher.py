@@ -1,51 +1,59 @@
 """Launches with their arguments bound, ready to be enqueued again and again."""
 
 import ctypes
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import replace
 from time import perf_counter
 
 import pyopencl as cl
-from pyopencl import _cl
 
+from detect.compiler.emitter import Launch
+from detect.compiler.plan import Step
+from detect.compiler.tensor import Storage
 from detect.errors import DeviceError
 from detect.runtime.device import Device
-from detect.runtime.step import Launch
-from detect.runtime.tensor import Storage
 from detect.timing import OpTiming, Timing
 
-Progress = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 COMPILING = "Compiling kernels"
 
-# pyopencl makes an event for every launch, which doubles its cost on NVIDIA's driver. Small networks are bound
-# by that cost, so we call the OpenCL library that pyopencl loaded.
-_enqueue_without_event = ctypes.PyDLL(
-    "OpenCL" if sys.platform == "win32" else _cl.__file__
-).clEnqueueNDRangeKernel
+_SUCCESS = 0
+_ENQUEUE_ND_RANGE_KERNEL = 59  # its place in cl_khr_icd's dispatch table
+
+
+def enqueue_without_event(queue: cl.CommandQueue) -> Callable[..., int]:
+    """The driver's clEnqueueNDRangeKernel. By cl_khr_icd, each of its objects starts with the table's address."""
+    table = ctypes.POINTER(ctypes.c_void_p).from_address(queue.int_ptr)
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(table[_ENQUEUE_ND_RANGE_KERNEL])
 
 
 class BoundLaunch:
     def __init__(
-        self, program: cl.Program, queue: cl.CommandQueue, launch: Launch, half: bool, row: OpTiming
+        self,
+        program: cl.Program,
+        queue: cl.CommandQueue,
+        launch: Launch,
+        step: Step,
+        buffers: Mapping[Storage, cl.Buffer],
     ) -> None:
-        self.launch = launch
-        self.row = row
-        self.variant = (launch.program, half, launch.kernel)
+        self.launch, self.step = launch, step
+        self.variant = (program.int_ptr, launch.kernel)
         self.kernel = cl.Kernel(program, launch.kernel)
-        self.borrowed: list[tuple[int, Storage]] = []
-        values = launch.values
-        if len(values) != self.kernel.num_args:
-            raise DeviceError(f"{launch.kernel} takes {self.kernel.num_args} arguments, not {len(values)}.")
-        for index, value in enumerate(values):
-            if not isinstance(value, Storage):
-                self.kernel.set_arg(index, value)
-            elif value.borrowed:
-                self.borrowed.append((index, value))
+        self.unbound: list[tuple[int, Storage]] = []
+        """The arguments that each run supplies."""
+        self._arguments = list(launch.arguments)
+        if len(self._arguments) != self.kernel.num_args:
+            raise DeviceError(
+                f"{launch.kernel} takes {self.kernel.num_args} arguments, not {len(self._arguments)}."
+            )
+        for index, argument in enumerate(self._arguments):
+            if not isinstance(argument, Storage):
+                self.kernel.set_arg(index, argument)
+            elif argument.kind == "argument":
+                self.unbound.append((index, argument))
             else:
-                self.kernel.set_arg(index, value.buffer)
-        self._values = values
+                self.kernel.set_arg(index, buffers[argument])
         sizes = ((ctypes.c_size_t * len(size))(*size) for size in launch.grid)
         handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(self.kernel.int_ptr)
         self.call = (*handles, len(launch.grid.items), None, *sizes, 0, None, None)
@@ -53,8 +61,8 @@ class BoundLaunch:
 
     def update(self, index: int, value: bytes) -> None:
         """Change a struct argument. pyopencl takes microseconds over it, so the same value is not set again."""
-        if value != self._values[index]:
-            self._values[index] = value
+        if value != self._arguments[index]:
+            self._arguments[index] = value
             self.kernel.set_arg(index, value)
 
 
@@ -69,11 +77,16 @@ class Launcher:
         self.timing = timing
         self.progress = progress or (lambda what, done, total: None)
         self.profiling = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        # pyopencl asks for an event with every launch, which doubles its cost on NVIDIA's driver.
+        self._quick_enqueue = enqueue_without_event(queue) if device.traits.nvidia_capability else None
         self._events: list[tuple[OpTiming, cl.Event]] = []
         self._started = 0.0
 
-    def bind(self, launches: Sequence[tuple[Launch, OpTiming]], half: bool) -> list[BoundLaunch]:
+    def bind(
+        self, steps: Sequence[Step], buffers: Mapping[Storage, cl.Buffer], half: bool
+    ) -> list[BoundLaunch]:
         device = self.device
+        launches = [(launch, step) for step in steps for launch in step.launches]
         builds = [
             device.build(device.program_of(launch.kernel, launch.program), half) for launch, _ in launches
         ]
@@ -84,22 +97,23 @@ class Launcher:
                 for done, _ in enumerate(as_completed(unfinished), 1):
                     self.progress(COMPILING, done, len(unfinished))
         return [
-            BoundLaunch(build.result(), self.queue, launch, half, row)
-            for build, (launch, row) in zip(builds, launches, strict=True)
+            BoundLaunch(build.result(), self.queue, launch, step, buffers)
+            for build, (launch, step) in zip(builds, launches, strict=True)
         ]
 
     def enqueue(self, launches: Sequence[BoundLaunch]) -> None:
-        queue, enqueue = self.queue, cl.enqueue_nd_range_kernel
+        queue, enqueue, quick_enqueue = self.queue, cl.enqueue_nd_range_kernel, self._quick_enqueue
         if not self.profiling:
             for bound in launches:
-                if _enqueue_without_event(*bound.call):
-                    enqueue(
-                        queue, bound.kernel, *bound.launch.grid
-                    )  # fails again, and raises pyopencl's error
+                # After a failure, pyopencl fails too, and raises its own error.
+                if not quick_enqueue or quick_enqueue(*bound.call) != _SUCCESS:
+                    enqueue(queue, bound.kernel, *bound.launch.grid)
             return
         if not self._events:
             self._started = perf_counter()
-        self._events += [(bound.row, enqueue(queue, bound.kernel, *bound.launch.grid)) for bound in launches]
+        self._events += [
+            (bound.step.row, enqueue(queue, bound.kernel, *bound.launch.grid)) for bound in launches
+        ]
 
     def enqueue_first(self, launches: Sequence[BoundLaunch]) -> None:
         """Enqueue, waiting for each kernel that never ran: that is when PoCL compiles it."""

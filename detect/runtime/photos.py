@@ -1,163 +1,194 @@
-"""Runs a network on photos: bytes go in, and rows of boxes come out."""
+"""Runs a graph on photos. Each is uploaded once; rectangles of it are submitted, and their outputs collected."""
 
-import struct
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
-from typing import Literal, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
 
 from detect.arrays import Array, Pixels
-from detect.graph.graph import Node
+from detect.compiler.resize import Rectangle, compile_for_photos, resize_struct, sampled_rows
 from detect.graph.op import Pair
-from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Placement, Preprocessing
-from detect.runtime.executor import Executor
-from detect.runtime.launcher import BoundLaunch
-from detect.runtime.plan import Plan
-from detect.runtime.staging import Slot, Staging
-from detect.runtime.step import Copy, Step
-from detect.runtime.tensor import Storage, Tensor
-from detect.timing import OpTiming
+from detect.graph.preprocessing import IMAGE_INFO, Placement, Preprocessing
+from detect.graph.thresholds import Thresholds
+from detect.runtime.binding import BoundPlan
+from detect.runtime.executor import Executor, check_overflow
 
-_RESIZE = struct.Struct("4q10i9f4x")
-_ONE = 1 << 32  # in the resize kernel's fixed-point positions
-
-Handover = Literal["alone", "lent", "fleeting"]
-"""How long a photo's array stays as it is: until its result is collected, with no other photo under way
-(`alone`) or with some (`lent`); or only until it is staged."""
+_FLAG_BYTES = 4
 
 
-class Staged(NamedTuple):
-    """A photo on its way to the device."""
+class Slot(NamedTuple):
+    """Pinned host memory, which a GPU copies from or to while the host goes on, and a buffer as large."""
+
+    host: Array
+    buffer: cl.Buffer
+
+
+class Photo(NamedTuple):
+    """On its way to the device."""
 
     size: Pair
-    placement: Placement
-    settings: bytes
-    """The kernel's Resize struct."""
+    is_rgb: bool
+    row_pairs: bool
+    """Whether only the rows that resizing reads were sent."""
     buffer: cl.Buffer
-    slot: Slot | None
-    """None where the device reads the caller's own array."""
+    slot: Slot | None = None
+    upload: cl.Event | None = None
+
+
+class Part(NamedTuple):
+    """What takes one place in a batch."""
+
+    photo: Photo
+    rectangle: Rectangle
+    placement: Placement
+    is_last: bool
+    """Whether the photo's memory is free for another once this part is collected."""
 
 
 class Pending(NamedTuple):
     """A batch on its way through the device."""
 
-    photos: Sequence[Staged]
-    results: Slot
-    rows: Array
+    parts: Sequence[Part]
+    plan: BoundPlan
+    results: Array
+    """The overflow flag, then the plan's results."""
+    slot: Slot | None
     transfers: list[cl.Event]
-    """The last one brings the rows."""
 
 
 class PhotoRunner:
-    def __init__(self, network: Executor, preprocessing: Preprocessing) -> None:
-        self._network = network
+    def __init__(self, executor: Executor, preprocessing: Preprocessing) -> None:
+        self.executor = executor
         self._preprocessing = preprocessing
-        self._queue = network.launcher.queue
-        self._staging = Staging(network.device, self._queue)
-        self._result_staging = Staging(network.device, self._queue)
-        self._step = Step(Node("resize", Copy(), ()), network.resources)
+        self._device, self._queue = executor.device, executor.launcher.queue
+        self._free_for_photos: list[Slot] = []
+        self._free_for_results: list[Slot] = []
 
-    def stage(self, pixels: Pixels, is_rgb: bool, handover: Handover) -> Staged:
-        """Start to upload a photo."""
-        start, device = perf_counter(), self._network.device
-        size = rows, columns = pixels.shape[0], pixels.shape[1]
-        model = self._preprocessing
-        place = model.place(rows, columns)
+    def upload(
+        self,
+        pixels: Pixels,
+        is_rgb: bool,
+        rectangles: Sequence[Rectangle] = (),
+        *,
+        copy: bool = False,
+        overlap: bool = False,
+    ) -> list[Part]:
+        """Start to send a photo, and return its rectangles, or the whole of it, as parts to submit in order.
+
+        Without `copy`, the array must stay as it is until they are collected. `overlap` sends it beside
+        the batches that are running, instead of after them.
+        """
+        start, size = perf_counter(), pixels.shape[:2]
         if pixels.strides[2] == -1:
             pixels, is_rgb = pixels[..., ::-1], not is_rgb
-        row_step = round(_ONE / (place.zoom or place.height / rows))
-        column_step = round(_ONE / (place.zoom or place.width / columns))
-        row_start, column_start = (row_step - _ONE) // 2, (column_step - _ONE) // 2
-        in_place = pixels.flags.c_contiguous and handover != "fleeting"
-        borrows = in_place and device.traits.is_cpu
-        row_pairs = rows > 4 * place.height and not borrows
-        if row_pairs:
-            first = np.clip((row_start + np.arange(place.height) * row_step) // _ONE, 0, rows - 2)
-            pixels = np.ascontiguousarray(pixels[(first[:, None] + (0, 1)).ravel()])
-        settings = _RESIZE.pack(
-            *(row_start, row_step, column_start, column_step, rows, columns, 3 * columns, row_pairs),
-            *(place.top, place.left, place.height, place.width),
-            *(is_rgb == (model.channels == "bgr"), model.channels == "gray"),
-            *(model.fill, *model.mean, 0, *model.scale, 0),
-        )
-        with device.errors():
-            queue = self._queue if handover == "alone" else self._upload_queue
-            slot = None if borrows else self._staging.send(pixels, queue, in_place=in_place)
-            buffer = slot.buffer if slot else device.borrow(pixels)
-        self._network.launcher.timing.add("upload", perf_counter() - start)
-        return Staged(size, place, settings, buffer, slot)
+        copy = copy or not pixels.flags.c_contiguous
+        is_moved = copy or not self._device.traits.is_cpu
+        rows = sampled_rows(self._preprocessing, size) if is_moved and not rectangles else None
+        if rows is not None:
+            pixels, copy = np.ascontiguousarray(pixels[rows]), False
+        with self.executor.running():
+            photo = Photo(size, is_rgb, rows is not None, *self._send(pixels, copy, overlap))
+        self.executor.launcher.timing.add("upload", perf_counter() - start)
+        rectangles = rectangles or [Rectangle(0, 0, size)]
+        return [
+            Part(photo, rectangle, self._preprocessing.place(*rectangle.size), number == len(rectangles))
+            for number, rectangle in enumerate(rectangles, 1)
+        ]
 
-    def submit(self, photos: Sequence[Staged], batch: int) -> Pending:
-        """Start on photos that share a canvas, in a plan with `batch` places."""
-        network, launcher, queue = self._network, self._network.launcher, self._queue
-        with network.running():
-            canvas, last = photos[0].placement.canvas, photos[-1].slot
-            plan = network.plan((batch, canvas), lambda: self._inputs(batch, canvas))
-            plan.feeders = plan.feeders or self._resizes(plan)
-            if last and last.upload and last.upload.command_queue != queue:
-                cl.enqueue_barrier(queue, wait_for=[last.upload])
-            for resize, photo in zip(plan.feeders, photos, strict=False):
+    def submit(self, parts: Sequence[Part], batch: int, thresholds: Thresholds | None) -> Pending:
+        """Start on parts that share a canvas, in a plan with `batch` places."""
+        executor, queue, canvas = self.executor, self._queue, parts[0].placement.canvas
+        with executor.running():
+            bound = executor.plan(
+                (batch, canvas), partial(compile_for_photos, batch=batch, canvas=canvas), thresholds
+            )
+            uploads = [part.photo.upload for part in parts if part.photo.upload]
+            if uploads and uploads[-1].command_queue != queue:
+                cl.enqueue_barrier(queue, wait_for=uploads[-1:])
+            for resize, (photo, rectangle, _, _) in zip(bound.resizes, parts, strict=False):
                 resize.kernel.set_arg(0, photo.buffer)
-                resize.update(1, photo.settings)
-            launcher.enqueue_first(plan.feeders[: len(photos)])
-            transfers = []
-            if info := plan.inputs[IMAGE_INFO].storage.allocation:
-                values = np.resize(
-                    np.array([p.placement.info(p.size) for p in photos], np.float32), (batch, 5)
+                resize.update(
+                    1,
+                    resize_struct(
+                        self._preprocessing, rectangle, photo.size[1], photo.is_rgb, photo.row_pairs
+                    ),
                 )
-                if values.tobytes() != plan.info:
-                    plan.info = values.tobytes()
-                    transfers.append(cl.enqueue_copy(queue, info, values, is_blocking=False))
-            plan.enqueue()
+            executor.launcher.enqueue_first(bound.resizes[: len(parts)])
+            transfers = executor.set_thresholds(bound, thresholds) + self._set_info(bound, parts)
+            bound.enqueue()
 
-            (output,) = plan.outputs.values()
-            size = output.nbytes // batch * len(photos)
-            results = self._result_staging.take(size + 4)
-            rows = results.host[4 : 4 + size].view(np.float32).reshape(len(photos), *output.shape[1:])
-            if network.resources.half:
-                flag = network.resources.overflow.buffer
-                transfers.append(cl.enqueue_copy(queue, results.host[:4], flag, is_blocking=False))
-            transfers.append(cl.enqueue_copy(queue, rows, output.storage.buffer, is_blocking=False))
+            size = _FLAG_BYTES + bound.plan.results.size
+            slot = None if self._device.traits.is_cpu else self._take_slot(self._free_for_results, size)
+            results = slot.host[:size] if slot else np.empty(size, np.uint8)
+            if executor.target.half:
+                flag = bound.buffers[executor.target.overflow]
+                transfers.append(cl.enqueue_copy(queue, results[:_FLAG_BYTES], flag, is_blocking=False))
+            source = bound.buffers[bound.plan.results]
+            transfers.append(cl.enqueue_copy(queue, results[_FLAG_BYTES:], source, is_blocking=False))
             queue.flush()
-            launcher.account()
-        return Pending(photos, results, rows, transfers)
+            executor.launcher.account()
+        return Pending(parts, bound, results, slot, transfers)
 
-    def collect(self, pending: Pending) -> Array:
-        """Wait for a batch, and return its Nms rows."""
-        with self._network.running():
-            pending.transfers[-1].wait()
-            self._network.check_overflow(pending.results.host[:4].view(np.int32))
-        rows = pending.rows.copy()
-        self._result_staging.release(pending.results)
-        for photo in pending.photos:
-            if photo.slot:
-                self._staging.release(photo.slot)
-        return rows
+    def collect(self, pending: Pending) -> dict[str, Array]:
+        """Wait for a batch, and return its outputs."""
+        try:
+            with self._device.errors():
+                pending.transfers[-1].wait()  # other threads submit meanwhile
+        except BaseException:
+            self.executor.finish()
+            raise
+        results = pending.results
+        if pending.slot:
+            results = results.copy()
+            with self.executor.running():
+                if self.executor.target.half:
+                    check_overflow(results[:_FLAG_BYTES])
+                self._free_for_results.append(pending.slot)
+                self._free_for_photos += [
+                    part.photo.slot for part in pending.parts if part.is_last and part.photo.slot
+                ]
+        return pending.plan.outputs_in(results[_FLAG_BYTES:])
+
+    def _send(
+        self, pixels: Pixels, copy: bool, overlap: bool
+    ) -> tuple[cl.Buffer, Slot | None, cl.Event | None]:
+        if self._device.traits.is_cpu:
+            return self._device.borrow(pixels.copy() if copy else pixels), None, None
+        slot = self._take_slot(self._free_for_photos, pixels.nbytes)
+        # Without a copy, the driver reads ordinary memory on threads of its own, faster than ours would.
+        source = slot.host[: pixels.nbytes].reshape(pixels.shape) if copy else pixels
+        if copy:
+            np.copyto(source, pixels)
+        queue = self._upload_queue if overlap else self._queue
+        upload = cl.enqueue_copy(queue, slot.buffer, source, is_blocking=False)
+        queue.flush()
+        return slot.buffer, slot, upload
+
+    def _take_slot(self, free: list[Slot], size: int) -> Slot:
+        for index in reversed(range(len(free))):
+            if len(free[index].host) >= size:
+                return free.pop(index)
+        del free[:1]  # too small, and the new one takes its place
+        size = 1 << (size - 1).bit_length()
+        pinned = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+        access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        host, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (size,), np.dtype(np.uint8))
+        return Slot(host, self._device.allocate(size))
+
+    def _set_info(self, bound: BoundPlan, parts: Sequence[Part]) -> list[cl.Event]:
+        tensor = bound.plan.inputs[IMAGE_INFO]
+        if tensor.storage not in bound.buffers:
+            return []
+        rows = np.array([part.placement.info(part.rectangle.size) for part in parts], np.float32)
+        values = np.resize(rows, tensor.shape).tobytes()
+        if values == bound.info:
+            return []
+        bound.info = values
+        return [cl.enqueue_copy(self._queue, bound.buffers[tensor.storage], values, is_blocking=False)]
 
     @cached_property
     def _upload_queue(self) -> cl.CommandQueue:
-        return self._network.device.queue()
-
-    def _inputs(self, batch: int, canvas: Pair) -> dict[str, Tensor]:
-        network, device = self._network, self._network.device
-        shape = (batch, network.graph.inputs[IMAGE][1], *canvas)
-        image = self._step.feature_map(shape, half=network.resources.half)
-        device.require_room([image.storage.size])
-        # Zeros, since a batch that is not full runs its spare places too.
-        image.storage.allocation = device.upload(device.host_array((image.storage.size,), np.dtype(np.uint8)))
-        return {IMAGE: image, IMAGE_INFO: Tensor.new((batch, 5))}
-
-    def _resizes(self, plan: Plan) -> list[BoundLaunch]:
-        """One launch for each place in the batch."""
-        step, images = Step(self._step.node, self._network.resources), plan.inputs[IMAGE]
-        grid, photo = step.grid(*images.shape[2:]), Storage(0, borrowed=True)
-        for index in range(images.shape[0]):
-            image = images.sliced(0, range(index, index + 1))
-            step.launch("resize", grid, photo, bytes(_RESIZE.size), image, step.resources.overflow)
-        row = OpTiming(
-            "resize", "resize", (("resize", "resize"),), images.shape, "resize", bytes=2 * images.nbytes
-        )
-        return self._network.launcher.bind([(launch, row) for launch in step.launches], plan.half)
+        return self._device.queue()

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
+from cachetools import LRUCache
 
 from detect.errors import InputError, ModelError
 from detect.graph.graph import Graph
-from detect.graph.op import Op, Shape
+from detect.graph.op import DType, Op, Shape
 from detect.runtime.device import Device, open_device
 from detect.runtime.discovery import DEVICE_VARIABLE, choose_device
 from detect.runtime.executor import Executor
@@ -21,8 +22,7 @@ DeviceArray = pyopencl.array.Array
 Queue = cl.CommandQueue
 to_device = pyopencl.array.to_device
 
-_NETWORKS_KEPT = 32
-_networks: dict[object, Executor] = {}
+_executors: LRUCache[object, Executor] = LRUCache(32)
 _lock = Lock()
 
 
@@ -65,10 +65,10 @@ def run_op(
     arrays: Sequence[Any],
     place: Queue | str | int | None,
     *,
-    half: bool = False,
+    output_type: DType = "float32",
     shapes: Sequence[Shape] = (),
 ) -> Any:
-    """The result, for pyopencl arrays if `place` is their queue, else for NumPy arrays on that device.
+    """The first output, for pyopencl arrays if `place` is their queue, else for NumPy arrays on that device.
 
     `shapes` stands for the inputs of an op that reads no values.
     """
@@ -77,29 +77,29 @@ def run_op(
     key = type(op), *vars(op).values(), *shapes, type(target), target
     try:
         with _lock:
-            network = _networks.pop(key, None) or _network(op, shapes or [a.shape for a in arrays], target)
-            _networks[key] = network
-            if len(_networks) > _NETWORKS_KEPT:
-                del _networks[next(iter(_networks))]
-            if not isinstance(place, Queue):
-                return network.run(inputs, half_outputs=half)[op.kind]
-            result = network.run_on_device(inputs, half_outputs=half)[op.kind]
-            result.add_event(cl.enqueue_marker(place))
-            return result
+            if (executor := _executors.get(key)) is None:
+                executor = _executors[key] = _executor(
+                    op, shapes or [array.shape for array in arrays], target
+                )
+        if not isinstance(place, Queue):
+            return executor.run(inputs, output_type=output_type)[op.kind]
+        result = executor.run_on_device(inputs, output_type)[op.kind]
+        result.add_event(cl.enqueue_marker(place))
+        return result
     except ModelError as error:
         raise InputError(str(error).replace(f"Layer '{op.kind}'", op.kind)) from None
 
 
-def _network(op: Op, shapes: Sequence[Shape], place: Queue | str | int | None) -> Executor:
+def _executor(op: Op, shapes: Sequence[Shape], place: Queue | str | int | None) -> Executor:
     graph = Graph({str(index): shape for index, shape in enumerate(shapes)}, (op.kind,))
     graph.add(op.kind, op, *graph.inputs)
     if not isinstance(place, Queue):
         return Executor(graph, _device(place))
     if place.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise InputError("The array's queue runs out of order; give it one that runs in order.")
-    network = Executor(graph, open_device(place.device, place.context), queue=place)
-    network.launcher.profiling = False  # nothing would collect the events
-    return network
+    executor = Executor(graph, open_device(place.device, place.context), queue=place)
+    executor.launcher.profiling = False  # nothing would collect the events
+    return executor
 
 
 @cache

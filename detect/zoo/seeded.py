@@ -55,7 +55,7 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
             count = prod(shape[1:]) if op.across_spatial else shape[1]
             op = replace(op, scale=np.full_like(op.scale, sqrt(count), np.float32))  # for a mean square of 1
         nodes[node.name] = replace(node, op=op)
-        samples[node.name] = _sample(op, inputs, rng)
+        samples |= dict.fromkeys(node.outputs, _sample(op, inputs, rng))
     return replace(model, graph=graph.rebuilt(nodes.values()), has_weights=True)
 
 

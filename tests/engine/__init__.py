@@ -21,17 +21,18 @@ def standing_in(device, **traits):
 
 def check_graph(device, graph, arrays, tolerance=1e-4, **options):
     """Returns the Executor, for tests that look at its launches."""
-    network = Executor(graph, device, **options)
+    executor = Executor(graph, device, **options)
     expected = reference.run(graph, arrays)
-    for name, actual in network.run({name: arrays[name] for name in graph.read_inputs()}).items():
+    for name, actual in executor.run({name: arrays[name] for name in graph.read_inputs()}).items():
         assert_close(actual, expected[name], tolerance)
-    return network
+    return executor
 
 
 def one_op(op, *arrays):
     inputs = {f"x{index}": array for index, array in enumerate(arrays)}
     graph = Graph({name: array.shape for name, array in inputs.items()}, ("y",))
     graph.add("y", op, *inputs)
+    graph.outputs = graph.nodes[-1].outputs
     return graph, inputs
 
 
@@ -39,6 +40,7 @@ def check_op(device, op, *arrays, tolerance=1e-4, **options):
     return check_graph(device, *one_op(op, *arrays), tolerance, **options)
 
 
-def kernels_of(network):
+def kernels_of(executor):
     """The kernels that its latest plan launches for every frame."""
-    return [launch.kernel for launch, row in list(network._plans.values())[-1].launches if not row.once]
+    *_, bound = executor.plans.values()
+    return [launch.kernel for step in bound.plan.steps if not step.row.once for launch in step.launches]

@@ -1,6 +1,6 @@
 // Stands in for kernels/ptx.h, so that conv_nvidia.cl runs without an NVIDIA GPU. Lanes trade values through
 // local memory, by the layouts in NVIDIA's PTX manual.
-#include "tensor.h"
+#include "common/tensor.h"
 
 #define DECLARE_SHARED(address, bytes)                \
     local uint4 address##_memory[(bytes) / 16];       \

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from detect.compiler.convolution import cpu, gpu, nvidia
 from detect.graph.elementwise import RELU, Activation
 from detect.graph.spatial import Conv, Pool
-from detect.runtime import sources
-from detect.runtime.convolution import cpu, gpu, nvidia
+from detect.runtime import programs
 from detect.runtime.executor import has_tensor_cores
 from tests.engine import check_op, kernels_of, noise, standing_in
 
@@ -99,9 +98,8 @@ def any_cpu(request, devices):
     ],
 )
 def test_winograd(any_cpu, monkeypatch, tile, op, size, residual):
-    if op.pool and tile % 2:
-        pytest.skip("not a case that it is given")
-    monkeypatch.setattr(cpu, "choose", lambda job: partial(cpu.winograd, tiling=cpu.Tiling(job, tile, 2)))
+    tile += tile % 2 if op.pool else 0  # a tile never splits a pooling window
+    monkeypatch.setattr(cpu, "choose", lambda layer: partial(cpu.winograd, tiling=cpu.Tiling(layer, tile, 2)))
     assert "conv_winograd" in kernels_of(check_conv(any_cpu, op, size, residual=residual))
 
 
@@ -128,7 +126,7 @@ def test_half(devices, case):
 @pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize("tile", [*gpu.COSTS, gpu.SMALLEST], ids=str)
 def test_portable_tiles(devices, monkeypatch, tile, splits):
-    monkeypatch.setattr(gpu, "choose_tile", lambda product: (tile, splits))
+    monkeypatch.setattr(gpu, "choose_tile", lambda gemm: (tile, splits))
     for op, size, residual in TILE_CASES.values():
         check_conv(devices["gpu"], op, size, residual=residual)
 
@@ -141,19 +139,19 @@ def tensor_core_device(devices, monkeypatch):
         return device
     if not device.name.startswith("Oclgrind"):
         pytest.skip("needs an NVIDIA GPU, or Oclgrind to emulate one")
-    real, emulation = sources.program_source, Path(__file__).with_name("ptx_emulation.h").read_text()
-    ptx = files("detect.kernels").joinpath("ptx.h").read_text().partition('"tensor.h"')[2]
-    source = lambda file: real(file).replace(ptx, emulation.partition('"tensor.h"')[2])  # noqa: E731
-    monkeypatch.setattr("detect.runtime.device.program_source", source)
+    read, emulation = programs.read_kernel_file, Path(__file__).with_name("ptx_emulation.h").read_text()
+    monkeypatch.setattr(
+        programs, "read_kernel_file", lambda name: emulation if name == "conv/ptx.h" else read(name)
+    )
     return device
 
 
 @pytest.mark.parametrize(("case", "splits"), [("tails", 1), ("slabs", 2), ("image", 1), ("groups", 2)])
 @pytest.mark.parametrize("tile", nvidia.COSTS, ids=str)
 def test_tensor_core_tiles(tensor_core_device, monkeypatch, tile, case, splits):
-    monkeypatch.setattr(nvidia, "choose_tile", lambda product: (tile, splits))
-    if case == "image" and tile.items < 128:
-        pytest.skip("never chosen for images")
+    monkeypatch.setattr(nvidia, "choose_tile", lambda gemm: (tile, splits))
+    if case == "image" and tile.items < 128:  # never chosen for three channels
+        case = "tails"
     op, size, residual = TILE_CASES[case]
     options = {"half": True, "tensor_cores": True, "tolerance": HALF_TOLERANCE}
     assert "conv_nvidia" in kernels_of(check_conv(tensor_core_device, op, size, residual=residual, **options))

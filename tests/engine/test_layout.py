@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detect.compiler.tensor import Tensor
 from detect.graph.elementwise import RELU, Activate, Affine, Binary, Softmax
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.spatial import Pool, Upsample
 from detect.runtime.executor import Executor
-from detect.runtime.tensor import Tensor
 from tests import reference
 from tests.agreement import assert_close
 from tests.engine import check_graph, kernels_of, noise
@@ -67,8 +67,8 @@ def random_graph(seed):
 def test_random_graphs(device, seed):
     graph = random_graph(seed)
     arrays = {"x": noise(*graph.shapes["x"])}
-    network = check_graph(device, graph, arrays)
-    again = network.run({name: arrays[name] for name in graph.read_inputs()})
+    executor = check_graph(device, graph, arrays)
+    again = executor.run({name: arrays[name] for name in graph.read_inputs()})
     for name, values in again.items():
         assert_close(values, reference.run(graph, arrays)[name])
 
@@ -111,16 +111,17 @@ def test_a_chain_takes_turns_with_two_buffers(device):
     graph = Graph({"0": (1, 8, 4, 4)}, ("9",))
     for number in range(9):
         graph.add(str(number + 1), conv(8, 8, 1), str(number))
-    assert len(check_graph(device, graph, {"0": noise(1, 8, 4, 4)})._pool._buffers) == 2
+    (bound,) = check_graph(device, graph, {"0": noise(1, 8, 4, 4)}).plans.values()
+    assert len(bound.plan.slots) == 2
 
 
 def test_one_network_at_several_sizes(device):
     graph = Graph({"x": (1, 8, 4, 4)}, ("y",))
     graph.add("y", conv(8, 8, 3), "x")
-    network = Executor(graph, device)
+    executor = Executor(graph, device)
     for shape in ((1, 8, 4, 4), (2, 8, 9, 7), (1, 8, 1, 2), (1, 8, 4, 4)):
         x = {"x": noise(*shape)}
-        assert_close(network.run(x)["y"], reference.run(graph, x)["y"])
+        assert_close(executor.run(x)["y"], reference.run(graph, x)["y"])
 
 
 @given(st.data(), st.lists(st.integers(1, 4), min_size=1, max_size=4))

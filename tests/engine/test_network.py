@@ -5,18 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detect.errors import DeviceMemoryError, ModelError
+from detect.compiler.convolution import nvidia
+from detect.errors import DeviceError, DeviceMemoryError, ModelError
 from detect.graph.elementwise import RELU, Activate, Activation, Binary
 from detect.graph.graph import Graph
 from detect.graph.movement import Concat
-from detect.graph.nms import Nms
+from detect.graph.nms import BOXES, Nms, add_outputs
 from detect.graph.spatial import Reorg
 from detect.graph.yolo import Region, add_region_head
 from detect.runtime import launcher
 from detect.runtime.executor import Executor
 from tests.agreement import assert_close
-from tests.engine import check_graph, noise, one_op, standing_in
-from tests.engine.test_conv import DARKNET_POOL, LEAKY, conv
+from tests.engine import check_graph, check_op, noise, one_op, standing_in
+from tests.engine.test_conv import DARKNET_POOL, HALF_TOLERANCE, LEAKY, conv
 
 
 def small_yolo():
@@ -29,7 +30,8 @@ def small_yolo():
     graph.add("f", conv(84, 16, 1), "e")
     graph.add("g", Region(((1.0, 1.0), (2.0, 1.0))), "f")
     add_region_head(graph, "y", "g", Nms(0.3, 0.2, box_format="cxcywh"))
-    return graph.rebuilt(outputs=["y"]), {"x": noise(2, 3, 12, 20)}
+    add_outputs(graph, "y", raw="g")
+    return graph, {"x": noise(2, 3, 12, 20)}
 
 
 @pytest.mark.parametrize("items", [1, 64, 256])
@@ -44,16 +46,37 @@ def test_other_cpus(devices, width, cores):
     check_graph(standing_in(devices["cpu"], width=width, compute_units=cores), *small_yolo())
 
 
+def test_a_driver_that_grants_a_kernel_less_than_the_devices_largest_group(devices, monkeypatch):
+    device = standing_in(devices["gpu"])
+    monkeypatch.setattr(device, "group_limit", lambda kernel: 16 if "conv" in kernel.function_name else 32)
+    (bound,) = check_graph(device, *small_yolo()).plans.values()
+    for launch in (launch for step in bound.plan.steps for launch in step.launches):
+        assert np.prod(launch.grid.group) <= (16 if "conv" in launch.kernel else 32)
+
+
+def test_tensor_cores_that_fail_their_check_are_reported_once(devices, monkeypatch, caplog):
+    def broken(layer):
+        raise DeviceError("no such instruction")
+
+    device = standing_in(devices["gpu"])
+    monkeypatch.setattr(launcher, "enqueue_without_event", lambda queue: None)
+    monkeypatch.setattr(device, "traits", replace(device.traits, nvidia_capability=(9, 0)))
+    monkeypatch.setattr(nvidia, "tensor_cores", broken)
+    for _ in range(2):
+        check_op(device, conv(8, 8, 1), noise(1, 8, 2, 2), half=True, tolerance=HALF_TOLERANCE)
+    assert ["tensor cores" in message for message in caplog.messages] == [True]
+
+
 def test_results_repeat_exactly(device):
     graph, arrays = small_yolo()
-    network = Executor(graph, device)
-    np.testing.assert_array_equal(network.run(arrays)["y"], network.run(arrays)["y"])
+    executor = Executor(graph, device)
+    np.testing.assert_array_equal(executor.run(arrays)[BOXES], executor.run(arrays)[BOXES])
 
 
 def test_an_interrupted_run_does_not_spoil_the_next(device, monkeypatch):
     graph, arrays = small_yolo()
-    network = Executor(graph, device)
-    expected = network.run(arrays)["y"]
+    executor = Executor(graph, device)
+    expected = executor.run(arrays)[BOXES]
     enqueue = launcher.Launcher.enqueue
 
     def interrupted(self, launches):
@@ -62,8 +85,8 @@ def test_an_interrupted_run_does_not_spoil_the_next(device, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(launcher.Launcher, "enqueue", interrupted)
-        network.run({"x": -arrays["x"]})
-    np.testing.assert_array_equal(network.run(arrays)["y"], expected)
+        executor.run({"x": -arrays["x"]})
+    np.testing.assert_array_equal(executor.run(arrays)[BOXES], expected)
 
 
 @pytest.mark.parametrize("limit", ["memory", "max_buffer"])
@@ -87,12 +110,12 @@ def test_values_too_large_for_float16_are_an_error(devices, middle):
         graph.add("large", replace(middle, weights=500 * middle.weights), "x")
     graph.add("hidden", conv(graph.shapes["large"][1], 8, 1), "large")
     graph.add("y", Activate(replace(RELU, high=6.0)), "hidden")
-    network = Executor(graph, devices["gpu"], half=True)
+    executor = Executor(graph, devices["gpu"], half=True)
     x = noise(1, 8, 2, 3)
     with pytest.raises(ModelError, match="without --half"):
-        network.run({"x": 1000 * x})
+        executor.run({"x": 1000 * x})
     assert_close(
-        network.run({"x": x / 100})["y"], Executor(graph, devices["gpu"]).run({"x": x / 100})["y"], 2e-3
+        executor.run({"x": x / 100})["y"], Executor(graph, devices["gpu"]).run({"x": x / 100})["y"], 2e-3
     )
 
 

@@ -48,12 +48,12 @@ def test_more_candidates_than_one_chunk_with_ties(device, levels, max_kept):
 
 def test_an_overlap_equal_to_the_threshold_is_kept(device):
     graph, arrays = one_op(Nms(0.5), np.float32([[[0, 0, 2, 1], [0, 0, 1, 1]]]), np.float32([[[0.9], [0.8]]]))
-    assert Executor(graph, device).run(arrays)["y"][0, :, 6].tolist() == [0, 1]
+    assert Executor(graph, device).run(arrays)["y"][0, :, 0].tolist() == [0, 1]
 
 
 def test_a_run_leaves_nothing_behind_for_the_next(device):
     graph, arrays = one_op(Nms(0.5, 0.2), *scene(2, 30, 2))
-    network = Executor(graph, device)
-    network.run(arrays)
+    executor = Executor(graph, device)
+    executor.run(arrays)
     arrays["x1"] = arrays["x1"] * 0.3
-    np.testing.assert_array_equal(network.run(arrays)["y"], reference.run(graph, arrays)["y"])
+    np.testing.assert_array_equal(executor.run(arrays)["y"], reference.run(graph, arrays)["y"])

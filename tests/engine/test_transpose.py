@@ -20,7 +20,7 @@ def test_a_change_of_layout_goes_by_squares(device, shape, order):
 def test_squares_of_float16(device):
     x = noise(17, 19).astype(np.float16)
     graph, arrays = one_op(Transpose((1, 0)), x)
-    np.testing.assert_array_equal(Executor(graph, device).run(arrays, half_outputs=True)["y"], x.T)
+    np.testing.assert_array_equal(Executor(graph, device).run(arrays, output_type="float16")["y"], x.T)
 
 
 @pytest.mark.parametrize("length", [31, 32, 67])

@@ -1,7 +1,7 @@
 import numpy as np
 
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
-from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.movement import Concat, Constant, Identity, Reshape, Slice, Transpose
 from detect.graph.spatial import Conv, GlobalPool, Pool, Reorg, Upsample
 from tests.reference.dispatch import compute
 
@@ -121,3 +121,8 @@ def _(op: Transpose, x):
 @compute.register
 def _(op: Reshape, x):
     return x.reshape([size or x.shape[axis] for axis, size in enumerate(op.sizes)])
+
+
+@compute.register
+def _(op: Identity, x):
+    return x

@@ -1,6 +1,6 @@
 import numpy as np
 
-from detect.graph.nms import Nms
+from detect.graph.nms import GatherDetections, GatherKept, Nms
 from tests.reference.dispatch import compute
 
 
@@ -27,21 +27,41 @@ def suppress_class(op, boxes, scores, candidates):
     return kept
 
 
+def corners_by_class(box_format, boxes, classes):
+    if box_format == "cxcywh":
+        boxes = np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+    return boxes if boxes.ndim == 4 else np.repeat(boxes[:, :, None], classes, 2)
+
+
 @compute.register
 def _(op: Nms, boxes, scores):
-    result = np.zeros(op.shape(boxes.shape, scores.shape), np.float32)
-    result[..., 5] = -1
-    if op.box_format == "cxcywh":
-        boxes = np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+    result = np.full(op.shape(boxes.shape, scores.shape), -1)
+    boxes = corners_by_class(op.box_format, boxes, scores.shape[2])
     for image, image_scores in enumerate(scores):
-        rows = []
+        pairs = []
         for label in range(scores.shape[2]) if op.classes is None else op.classes:
-            corners = boxes[image, :, label] if boxes.ndim == 4 else boxes[image]
             wanted = image_scores[:, label] > np.float32(op.confidence)
             if op.best_class_only:
                 wanted &= image_scores.argmax(1) == label
-            kept = suppress_class(op, corners, image_scores[:, label], np.flatnonzero(wanted))
-            rows += [(*corners[i], image_scores[i, label], label, i, 0) for i in kept]
-        rows = sorted(rows, key=lambda row: (-row[4], row[6], row[5]))[: op.max_kept]
-        result[image, : len(rows)] = np.reshape(rows, (-1, 8))
-    return result
+            kept = suppress_class(op, boxes[image, :, label], image_scores[:, label], np.flatnonzero(wanted))
+            pairs += [(index, label) for index in kept]
+        pairs = sorted(pairs, key=lambda pair: (-image_scores[pair], pair))[: op.max_kept]
+        result[image, : len(pairs)] = np.reshape(pairs, (-1, 2))
+    return result, (result[..., 0] >= 0).sum(1)
+
+
+def gathered(kept, source, by_class=False):
+    rows = source[np.arange(len(kept))[:, None], *kept.transpose(2, 0, 1)[: 1 + by_class]]
+    rows[kept[..., 0] < 0] = 0
+    return rows
+
+
+@compute.register
+def _(op: GatherKept, kept, source):
+    return gathered(kept, source)
+
+
+@compute.register
+def _(op: GatherDetections, kept, boxes, scores):
+    corners = corners_by_class(op.box_format, boxes, scores.shape[2])
+    return gathered(kept, corners, by_class=True), gathered(kept, scores, by_class=True)

@@ -2,6 +2,7 @@ import numpy as np
 
 from detect.graph.rcnn import NO_SCORE, DecodeAnchors, DecodeRois, Rois
 from tests.reference.dispatch import compute
+from tests.reference.nms import gathered
 
 
 def moved(low, sizes, offsets, limit):
@@ -23,9 +24,9 @@ def _(op: DecodeAnchors, scores, offsets, info):
 
 
 @compute.register
-def _(op: Rois, kept):
-    batch = np.where(kept[..., 5] < 0, -1, np.arange(len(kept))[:, None])
-    return np.concatenate([batch[..., None], kept[..., :4]], -1).reshape(-1, 5)
+def _(op: Rois, kept, boxes):
+    batch = np.where(kept[..., 0] < 0, -1, np.arange(len(kept))[:, None])
+    return np.concatenate([batch[..., None], gathered(kept, boxes)], -1).reshape(-1, 5)
 
 
 @compute.register

@@ -29,7 +29,8 @@ def test_a_seed_decides_the_weights_and_the_file_holds_the_same(tmp_path):
 def test_maps_stay_near_unit_size_and_few_boxes_pass(shared_data, network, size):
     model = load_model(shared_data / network, imgsz=(size, size), weights="if_present")
     model = with_seeded_weights(model)
-    nms = model.graph.nodes.pop()
+    nms = model.nms
+    del model.graph.nodes[model.graph.nodes.index(nms) :]
     values = tensors(model, cv2.imread(str(shared_data / "photos/dog.jpg")))
     deviations = [values[node.name].std() for node in model.graph.nodes if node.op.kind == "conv"]
     assert 0.3 < min(deviations) <= max(deviations) < 4

@@ -7,9 +7,9 @@ from detect import Detector
 from detect.errors import InputError, ModelError
 from detect.formats.config import Config, Input
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
+from detect.graph.thresholds import Thresholds, with_thresholds
 from detect.runtime.device import open_device
 from detect.runtime.discovery import choose_device
-from detect.thresholds import with_thresholds
 from tests import reference
 from tests.agreement import assert_close
 from tests.formats.caffe.writing import INPUT, conv, filters, head_weights, layer, load, ssd_head
@@ -66,7 +66,7 @@ def in_numpy(model, pixels):
     inputs = {IMAGE: network_image(model.preprocessing, pixels)}
     if IMAGE_INFO in model.graph.inputs:
         inputs[IMAGE_INFO] = np.float32([model.preprocessing.place(*size).info(size)])
-    graph = with_thresholds(model.graph, conf=0.25, iou=None, classes=None, max_det=300)
+    graph = with_thresholds(model.graph, Thresholds(0.25, max_det=300))
     return reference.run(graph.rebuilt(inputs={name: array.shape for name, array in inputs.items()}), inputs)
 
 
@@ -84,8 +84,7 @@ def test_faster_rcnn_takes_any_photo_without_compiling_again(tmp_path, network):
     compiled = None
     for size in ((90, 120), (70, 50), (67, 100)):
         found = detector(photo(*size))
-        (rows,) = in_numpy(model, photo(*size))[model.graph.outputs[0]]
-        rows = rows[rows[:, 5] >= 0]
+        rows = reference.kept_rows(in_numpy(model, photo(*size)))
         assert len(rows) > 3
         assert_close(found.xyxy, rows[:, :4])
         assert_close(found.confidence, rows[:, 4])

@@ -58,7 +58,7 @@ def seeded(folder, text, settings):
 
 
 def stages(model, inputs, names):
-    graph = model.graph.rebuilt(outputs=names)
+    graph = model.graph.rebuilt(outputs=[*names, *model.graph.outputs])
     return Executor(graph, open_device(choose_device().handle)).run(inputs)
 
 
@@ -68,11 +68,11 @@ def assert_stages_agree(ours, theirs):
         assert_close(ours[name].reshape(expected.shape), expected, 1e-3)
 
 
-def detection_rows(kept, opencv_rows):
+def detection_rows(outputs, opencv_rows):
     """Both as (class, score, corners), best first."""
     theirs = opencv_rows.reshape(-1, 7)[:, 1:]
     theirs = theirs[np.argsort(-theirs[:, 1], kind="stable")] - (1, 0, 0, 0, 0, 0)
-    return kept[kept[:, 5] >= 0][:, [5, 4, 0, 1, 2, 3]], theirs[theirs[:, 1] > 0]
+    return reference.kept_rows(outputs)[:, [5, 4, 0, 1, 2, 3]], theirs[theirs[:, 1] > 0]
 
 
 @pytest.mark.parametrize("name", PREPARATION)
@@ -127,7 +127,7 @@ def test_every_backbone_layer(opencv, tmp_path):
     image = noise(1, 3, 11, 14)
     ours = reference.run(model.graph, {IMAGE: image})
     theirs = opencv({"data": image}, ["sum", "within", "mean", "dropped", "whole", "cells", "priors", "out"])
-    assert_close(*detection_rows(ours["out"][0], theirs.pop("out")))
+    assert_close(*detection_rows(ours, theirs.pop("out")))
     assert_stages_agree(ours, theirs)
 
 
@@ -145,8 +145,8 @@ def test_detection_output_settings(opencv, tmp_path, usual, other):
     if "share_location: false" in text:
         text, weights["loc"] = text.replace("num_output: 4", "num_output: 12"), filters(12, 3, 1, 1)
     image = noise(1, 3, 11, 14)
-    ours = stages(load(tmp_path, text, weights), {IMAGE: image}, ["out"])
-    assert_close(*detection_rows(ours["out"][0], opencv({"data": image}, ["out"])["out"]))
+    ours = stages(load(tmp_path, text, weights), {IMAGE: image}, [])
+    assert_close(*detection_rows(ours, opencv({"data": image}, ["out"])["out"]))
 
 
 def test_ssd300(opencv, shared_data, tmp_path):
@@ -156,7 +156,7 @@ def test_ssd300(opencv, shared_data, tmp_path):
     image = network_image(model.preprocessing, read_photo(shared_data / "photos/dog.jpg").pixels)
     names = ["conv4_3_norm", "pool5", "mbox_loc", "mbox_conf_softmax", "mbox_priorbox", "detection_out"]
     ours, theirs = stages(model, {IMAGE: image}, names), opencv({"data": image}, names)
-    found, expected = detection_rows(ours["detection_out"][0], theirs.pop("detection_out"))
+    found, expected = detection_rows(ours, theirs.pop("detection_out"))
     assert_stages_agree(ours, theirs)
     assert len(expected) > 10
     assert_same_rows(found, expected, 1e-3)

@@ -35,13 +35,13 @@ def tensors(model):
 
 
 def result(model):
-    return tensors(model)[model.graph.outputs[0]]
+    return reference.kept_rows(tensors(model))
 
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     rows = result(load(tmp_path_factory.mktemp("clean"), TEXT, WEIGHTS))
-    assert (rows[0, :, 5] >= 0).sum() > 5
+    assert len(rows) > 5
     return rows
 
 

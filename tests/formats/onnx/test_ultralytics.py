@@ -83,7 +83,7 @@ def test_nothing_is_copied_on_the_way_to_the_boxes(tmp_path):
     net = Net()
     detector = Detector(saved(described(net, anchor_free(net)), tmp_path))
     detector(photo())
-    assert kernels_of(detector._runner._network).count("elementwise") <= 1
+    assert kernels_of(detector._runner.executor).count("elementwise") <= 1
 
 
 @pytest.mark.parametrize("head", [anchor_free, with_objectness])

@@ -1,7 +1,0 @@
-"""Launch rules: how each op becomes kernel launches. Importing this package registers them all."""
-
-from importlib import import_module
-from pkgutil import iter_modules
-
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
