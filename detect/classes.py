@@ -12,12 +12,8 @@ def class_ids(classes: Iterable[str | int] | str, labels: Sequence[str]) -> tupl
     chosen: set[int] = set()
     for wanted in classes.split(",") if isinstance(classes, str) else classes:
         text = str(wanted).strip()
-        named = [
-            i
-            for i, label in enumerate(labels)
-            if isinstance(wanted, str) and label.casefold() == text.casefold()
-        ]
-        if named:
+        named = [number for number, label in enumerate(labels) if label.casefold() == text.casefold()]
+        if named and isinstance(wanted, str):
             chosen.update(named)
         elif text.isdecimal() and int(text) < len(labels):
             chosen.add(int(text))

@@ -60,9 +60,7 @@ class Detector:
         self.timing = Timing()
         with self.timing.stage("load"):
             chosen = choose_device(options.get("device"))
-            from detect.runtime.device import (
-                open_device,  # after the choice, which explains a missing pyopencl
-            )
+            from detect.runtime.device import open_device  # the choice explains a missing pyopencl
 
             self._device = open_device(chosen.handle)
             self._half = options["half"] and not self._device.traits.is_cpu
@@ -187,10 +185,9 @@ class Detector:
     def _executor(self, graph: Graph) -> "Executor":
         from detect.runtime.executor import Executor
 
-        queue = self._device.queue(profiling=self._profiling)
-        return Executor(
-            graph, self._device, half=self._half, queue=queue, timing=self.timing, progress=self._progress
-        )
+        device, timing = self._device, self.timing
+        queue = device.queue(profiling=self._profiling)
+        return Executor(graph, device, half=self._half, queue=queue, timing=timing, progress=self._progress)
 
     @property
     def _runner(self) -> "PhotoRunner":
@@ -199,13 +196,12 @@ class Detector:
 
             refuse_if_forked()
             if not self.model.has_weights:
-                raise ModelError(
-                    f"{self.model.name} was loaded without its weights, so it can only decode maps."
-                )
+                raise ModelError(f"{self.model.name} was loaded without weights, so it can only decode maps.")
             with self._lock:
-                self._photo_runner = self._photo_runner or PhotoRunner(
-                    self._executor(self.model.graph), self.model.preprocessing
-                )
+                if self._photo_runner is None:
+                    self._photo_runner = PhotoRunner(
+                        self._executor(self.model.graph), self.model.preprocessing
+                    )
         return self._photo_runner
 
     def _choose_batch(self, wanted: int | None) -> int:
@@ -257,13 +253,13 @@ class Detector:
     ) -> Detections:
         kept = place, slice(outputs[COUNT][place])
         fractions = self.model.box_unit == "fraction"
-        keypoints = outputs.get(KEYPOINTS)
+        keypoints = None
+        if KEYPOINTS in outputs:
+            keypoints = placement.keypoints_to_photo(outputs[KEYPOINTS][kept], size, fractions=fractions)
         return Detections(
             xyxy=placement.to_photo(outputs[BOXES][kept], size, fractions=fractions),
             confidence=outputs[SCORES][kept].copy(),
             class_id=outputs[INDICES][kept][:, 1].astype(np.int64),
             names=self.names,
-            keypoints=None
-            if keypoints is None
-            else placement.keypoints_to_photo(keypoints[kept], size, fractions=fractions),
+            keypoints=keypoints,
         )

@@ -169,9 +169,8 @@ class Emitter:
             y, x = y.transposed(order), x.transposed(order)
             span = min(y.shape[0], _TRANSPOSED_SPAN)
             strips = ceil_div(y.shape[0], span) * ceil_div(y.shape[1], width) * prod(y.shape[2:])
-            self.launch(
-                "transposed_copy", self.vector_grid(strips, span), y, x, span, strips, self.target.overflow
-            )
+            grid = self.vector_grid(strips, span)
+            self.launch("transposed_copy", grid, y, x, span, strips, self.target.overflow)
         else:
             self.elementwise(target, source, source)
         return target
@@ -190,6 +189,5 @@ class Emitter:
         span = min(line, _SPAN)
         spans = y.count // line * ceil_div(line, span)
         arguments = FUNCTIONS[function] if function else -1, activation_struct(activation), span, spans
-        self.launch(
-            "elementwise", self.vector_grid(spans, span), y, left, right, *arguments, self.target.overflow
-        )
+        grid = self.vector_grid(spans, span)
+        self.launch("elementwise", grid, y, left, right, *arguments, self.target.overflow)

@@ -40,11 +40,8 @@ class Plan:
     @property
     def storages(self) -> list[Storage]:
         steps = [*self.steps, self.resize] if self.resize else self.steps
-        return list(
-            dict.fromkeys(
-                storage for step in steps for launch in step.launches for storage in launch.storages
-            )
-        )
+        launches = (launch for step in steps for launch in step.launches)
+        return list(dict.fromkeys(storage for launch in launches for storage in launch.storages))
 
 
 def compile_plan(
@@ -86,9 +83,8 @@ def memory_step(emitter: Emitter, kind: str, output: Tensor) -> Step:
 def _place_outputs(graph: Graph, float_type: DType) -> tuple[Storage, dict[str, Tensor]]:
     results, outputs = Storage(0, "argument"), {}
     for name in graph.outputs:
-        output = Tensor.new(
-            graph.shapes[name], dtype="int32" if graph.dtypes[name] == "int32" else float_type
-        )
+        dtype: DType = "int32" if graph.dtypes[name] == "int32" else float_type
+        output = Tensor.new(graph.shapes[name], dtype=dtype)
         start = round_up(results.size, SLACK)
         outputs[name] = replace(output, storage=results, offset=start // output.itemsize)
         results.size = start + output.nbytes

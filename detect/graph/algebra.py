@@ -1,6 +1,5 @@
 """Sums and products over whole axes."""
 
-from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
@@ -12,7 +11,6 @@ Reduction = Literal["sum", "mean", "max", "min"]
 MAX_HEAD_DEPTH = 256
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(Op):
     """Leaves one value along `axis`."""
 
@@ -23,7 +21,6 @@ class Reduce(Op):
         return with_axis(inputs[0], axis_of(inputs[0], self.axis), 1)
 
 
-@dataclass(frozen=True, eq=False)
 class MatMul(Op):
     """Multiplies the matrices in the last two axes; the others broadcast as in NumPy."""
 
@@ -41,7 +38,6 @@ class MatMul(Op):
         return 2 * prod(self.shape(*inputs)) * inputs[0][-1]
 
 
-@dataclass(frozen=True, eq=False)
 class Attention(Op):
     """softmax(scale · queries·keysᵀ)·values among the cells of three feature maps.
 

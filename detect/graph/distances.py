@@ -1,13 +1,10 @@
 """The anchor-free head of Ultralytics' models."""
 
-from dataclasses import dataclass
-
 from detect.graph.op import Op, Shape, feature_map, require, show
 
 MAX_LEVELS = 8
 
 
-@dataclass(frozen=True, eq=False)
 class DecodeDistances(Op):
     """Distances from each cell's centre to a box's left, top, right and bottom become corners in pixels.
 

@@ -6,6 +6,7 @@ from detect.graph.algebra import Attention, MatMul, Reduce
 from detect.graph.editor import Symbol, upstream
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.rcnn import Rois
 from detect.graph.resample import Resample
 from detect.graph.roi import RoiOp
 from detect.graph.spatial import Conv, GlobalPool, Pool, Upsample
@@ -47,7 +48,9 @@ def _keeps_apart(tensor: Symbol, from_photo: set[Symbol]) -> bool:
             return order[0] == 0
         case Reshape(sizes):
             return sizes[0] in (0, -1)
-    return not isinstance(tensor.op, RoiOp)
+        case RoiOp():
+            return isinstance(tensor.inputs[1].op, Rois)  # which number their photos
+    return True
 
 
 def takes_any_size(maps: Sequence[Symbol]) -> bool:

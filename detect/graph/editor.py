@@ -13,7 +13,7 @@ class GraphEditor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.producers = {node.name: node for node in graph.nodes}
+        self.producers = {name: node for node in graph.nodes for name in node.outputs}
         self.scope = ""
         """What the names of new nodes start with."""
 
@@ -22,7 +22,8 @@ class GraphEditor:
         while name in self.graph.shapes:
             name += f"#{len(self.producers)}"
         self.graph.add(name, op, *(source.name for source in inputs))
-        self.producers[name] = self.graph.nodes[-1]
+        node = self.graph.nodes[-1]
+        self.producers |= dict.fromkeys(node.outputs, node)
         return Symbol(self, name)
 
     def renamed(self, tensor: "Symbol", name: str) -> "Symbol":
@@ -77,7 +78,6 @@ class Symbol:
         return self.editor.add(op, self, *others)
 
 
-@dataclass(frozen=True, eq=False)
 class Foreign(Op):
     """A node of a model file that detect cannot run. A pass or a head must replace it, or leave it unused."""
 

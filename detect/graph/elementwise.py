@@ -6,7 +6,7 @@ from math import inf
 from typing import Literal
 
 from detect.arrays import Floats
-from detect.graph.op import Op, Shape, axis_of, feature_map, require, show
+from detect.graph.op import Op, Shape, axis_of, per_channel, require, show
 
 ActivationName = Literal[
     "linear", "relu", "leaky", "clip", "sigmoid", "silu", "mish", "tanh", "exp", "hard_sigmoid", "hard_swish"
@@ -32,7 +32,6 @@ LINEAR = Activation("linear")
 RELU = Activation("relu", low=0.0)
 
 
-@dataclass(frozen=True, eq=False)
 class Activate(Op):
     precisions = ("as_output",)
 
@@ -42,11 +41,7 @@ class Activate(Op):
     def kind(self) -> str:
         return self.activation.name
 
-    def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0]
 
-
-@dataclass(frozen=True, eq=False)
 class Affine(Op):
     """x·scale + shift per channel of a feature map: what batch norm comes to at inference."""
 
@@ -56,18 +51,12 @@ class Affine(Op):
     shift: Floats
 
     def shape(self, *inputs: Shape) -> Shape:
-        channels = feature_map(inputs[0])[1]
-        require(
-            self.scale.shape == self.shift.shape == (channels,),
-            f"has weights for {self.scale.size} channels, but its input has {channels}",
-        )
-        return inputs[0]
+        return per_channel(inputs[0], self.scale, self.shift)
 
 
 Function = Literal["add", "sub", "mul", "div", "max", "min", "pow"]
 
 
-@dataclass(frozen=True, eq=False)
 class Binary(Op):
     """A function of two tensors, broadcast as in NumPy."""
 
@@ -89,7 +78,6 @@ class Binary(Op):
         return tuple(max(pair) for pair in reversed(pairs))
 
 
-@dataclass(frozen=True, eq=False)
 class Softmax(Op):
     precisions = ("as_output",)
 

@@ -1,13 +1,11 @@
 """Ops that do no arithmetic. The compiler makes them free wherever strides allow."""
 
-from dataclasses import dataclass
 from math import prod
 
 from detect.arrays import Floats
 from detect.graph.op import DType, Op, Shape, axis_of, require, show, with_axis
 
 
-@dataclass(frozen=True, eq=False)
 class Constant(Op):
     value: Floats
 
@@ -26,11 +24,7 @@ class Movement(Op):
 class Identity(Movement):
     """Gives a tensor another name."""
 
-    def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0]
 
-
-@dataclass(frozen=True, eq=False)
 class Concat(Movement):
     axis: int
 
@@ -44,7 +38,6 @@ class Concat(Movement):
         return with_axis(inputs[0], axis, sum(shape[axis] for shape in inputs))
 
 
-@dataclass(frozen=True, eq=False)
 class Slice(Movement):
     """x[start:stop:step] along one axis, with Python's rules."""
 
@@ -61,7 +54,6 @@ class Slice(Movement):
         return with_axis(inputs[0], axis_of(inputs[0], self.axis), len(self.indices(inputs[0])))
 
 
-@dataclass(frozen=True, eq=False)
 class Transpose(Movement):
     """Output axis i is input axis order[i]."""
 
@@ -75,7 +67,6 @@ class Transpose(Movement):
         return tuple(source[axis] for axis in self.order)
 
 
-@dataclass(frozen=True, eq=False)
 class Reshape(Movement):
     """A size of 0 copies the input's at that position; one size of -1 takes what is left."""
 

@@ -1,6 +1,5 @@
 """Non-maximum suppression, and gathering what it keeps into a model's outputs."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
@@ -18,7 +17,6 @@ type BoxFormat = Literal["xyxy", "cxcywh"]
 MAX_BOXES = 1 << 24
 
 
-@dataclass(frozen=True, eq=False)
 class Nms(Op):
     """Greedy suppression within each class, best first; equal scores go by box, then class.
 
@@ -65,7 +63,6 @@ class Nms(Op):
         return "int32"
 
 
-@dataclass(frozen=True, eq=False)
 class GatherKept(Op):
     """The indices from Nms pick rows of a (batch, boxes, values) tensor. Unused slots get zeros."""
 
@@ -77,7 +74,6 @@ class GatherKept(Op):
         return "float32"
 
 
-@dataclass(frozen=True, eq=False)
 class GatherDetections(GatherKept):
     """The indices from Nms pick among its own inputs, giving corners and scores."""
 

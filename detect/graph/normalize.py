@@ -1,14 +1,11 @@
 """Ops that divide each value by the size of its neighbours."""
 
-from dataclasses import dataclass
-
 from detect.arrays import Floats
-from detect.graph.op import Op, Shape, feature_map, require
+from detect.graph.op import Op, Shape, feature_map, per_channel, require
 
 MAX_LRN_SIZE = 255
 
 
-@dataclass(frozen=True, eq=False)
 class Normalize(Op):
     """scale·x / √(Σx² + eps), summed over the channels of each cell, or over the whole map."""
 
@@ -20,15 +17,9 @@ class Normalize(Op):
     across_spatial: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        channels = feature_map(inputs[0])[1]
-        require(
-            self.scale.shape == (channels,),
-            f"has weights for {self.scale.size} channels, but its input has {channels}",
-        )
-        return inputs[0]
+        return per_channel(inputs[0], self.scale)
 
 
-@dataclass(frozen=True, eq=False)
 class Lrn(Op):
     """x·(bias + alpha·mean(x²))^-beta, over `size` channels or size×size cells, zeros lying outside."""
 

@@ -1,8 +1,9 @@
 """What every op has in common."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, dataclass_transform
 
+from detect.arrays import Floats
 from detect.errors import ModelError
 
 type Shape = tuple[int, ...]
@@ -13,9 +14,9 @@ type Precision = Literal["full", "half", "as_output", "either"]
 """What an op asks of an input under --half: float32, which wins; float16; what its output is; or nothing."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass_transform(frozen_default=True, eq_default=False)
 class Op:
-    """One step of a network. Shapes are NCHW; layout is the compiler's business."""
+    """One step of a network, as a frozen dataclass. Shapes are NCHW; layout is the compiler's business."""
 
     shape_only_inputs: ClassVar[tuple[int, ...]] = ()
     """Positions of inputs whose size matters and whose values are never read."""
@@ -24,6 +25,9 @@ class Op:
     precisions: ClassVar[tuple[Precision, ...]] = ("full",)
     """For each input; the last stands for the rest."""
 
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, eq=False)
+
     @property
     def kind(self) -> str:
         """The op's name in timing tables."""
@@ -31,7 +35,7 @@ class Op:
 
     def shape(self, *inputs: Shape) -> Shape:
         """The first output's shape. Kernels trust it, so it refuses whatever they could not run safely."""
-        raise NotImplementedError
+        return inputs[0]
 
     def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
         """Of every output."""
@@ -60,6 +64,14 @@ def feature_map(shape: Shape) -> tuple[int, int, int, int]:
     require(len(shape) == 4, f"needs a batch×channels×height×width input, but gets {show(shape)}")
     batch, channels, height, width = shape
     return batch, channels, height, width
+
+
+def per_channel(source: Shape, *weights: Floats) -> Shape:
+    """The shape of a feature map that has a value in each of `weights` for every channel."""
+    channels = feature_map(source)[1]
+    fits = all(array.shape == (channels,) for array in weights)
+    require(fits, f"has weights for {weights[0].size} channels, but its input has {channels}")
+    return source
 
 
 def axis_of(shape: Shape, axis: int) -> int:

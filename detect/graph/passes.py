@@ -38,12 +38,8 @@ def rejoin_slices(graph: Graph) -> Graph:
             taken = piece.op.indices(shape)
             if taken.start == 0:
                 source, first, covered = piece.inputs[0], len(inputs) - 1, 0
-            if (piece.inputs[0], piece.op.axis % len(shape), taken.start, taken.step) != (
-                source,
-                axis,
-                covered,
-                1,
-            ):
+            is_next = (piece.inputs[0], taken.start, taken.step) == (source, covered, 1)
+            if not is_next or piece.op.axis % len(shape) != axis:
                 source = ""
             elif (covered := taken.stop) == shape[axis]:
                 inputs[first:] = [source]
@@ -62,9 +58,7 @@ def fuse(graph: Graph, lower: Callable[[Op], Op] = lambda op: op) -> list[Node]:
     for node in graph.nodes:
         node = replace(node, op=lower(node.op), fused=node.parts)
         # The latest input first: merging into it keeps the order in which the layers run.
-        for name in sorted(
-            {name for name in node.inputs if name in nodes}, key=places.__getitem__, reverse=True
-        ):
+        for name in sorted(set(node.inputs) & nodes.keys(), key=places.__getitem__, reverse=True):
             others = tuple(other for other in node.inputs if other != name)
             same_shapes = all(graph.shapes[other] == graph.shapes[name] for other in others)
             if readers[name] == 1 and same_shapes and (op := _merged(nodes[name], node.op)):

@@ -1,7 +1,6 @@
 """The two stages of Faster R-CNN. Boxes count pixels, and their sides count x2 - x1 + 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import sqrt
 
 from detect.graph.graph import Graph
@@ -29,7 +28,6 @@ def _check_image_info(info: Shape) -> None:
     require(len(info) == 2 and info[1] == 5, f"needs the image's im_info, but gets {show(info)}")
 
 
-@dataclass(frozen=True, eq=False)
 class DecodeAnchors(Op):
     """Scores, offsets and the image info become rows of (x1, y1, x2, y2, score), clipped to the image.
 
@@ -56,7 +54,6 @@ class DecodeAnchors(Op):
         return batch, rows * columns * count, 5
 
 
-@dataclass(frozen=True, eq=False)
 class Rois(GatherKept):
     """The indices from Nms pick among its boxes, giving rows of (batch, x1, y1, x2, y2). Unused rows have batch -1."""
 
@@ -65,7 +62,6 @@ class Rois(GatherKept):
         return kept[0] * kept[1], 5
 
 
-@dataclass(frozen=True, eq=False)
 class DecodeRois(Op):
     """Rois, their offsets and scores per class, and the image info become boxes on the unzoomed image.
 

@@ -1,14 +1,11 @@
 """Resizing, padding and gathering, as one op."""
 
-from dataclasses import dataclass
-
 from detect.arrays import Array, Floats
 from detect.graph.op import Op, Shape, axis_of, require, with_axis
 
 MAX_LENGTH = 1 << 20
 
 
-@dataclass(frozen=True, eq=False)
 class Resample(Op):
     """Each entry along `axis` is a weighted sum of a few of the input's; `fill` takes the weight left over."""
 

@@ -1,20 +1,17 @@
 """Ops that cut a fixed-size patch out of a feature map for each region of interest.
 
 Both take the map and rows of (batch, x1, y1, x2, y2). A row gives zeros if its batch is absent, or if a
-scaled coordinate is NaN or beyond `MAX_COORDINATE`.
+scaled coordinate is NaN or beyond 2²⁰.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from detect.graph.op import Op, Pair, Shape, feature_map, require, show
 
-MAX_COORDINATE = 1 << 20
 MAX_BINS = 1024
 MAX_SAMPLING_RATIO = 64
 
 
-@dataclass(frozen=True, eq=False)
 class RoiOp(Op):
     precisions = ("as_output", "full")
 
@@ -34,7 +31,6 @@ class RoiOp(Op):
         return rois[0], feature_map(source)[1], *self.output_size
 
 
-@dataclass(frozen=True, eq=False)
 class RoiPool(RoiOp):
     """The maximum of the whole cells in each bin; 0 where there are none."""
 
@@ -42,7 +38,6 @@ class RoiPool(RoiOp):
     """Caffe rounds both corners and includes the last; `acl` rounds the first corner and the size."""
 
 
-@dataclass(frozen=True, eq=False)
 class RoiAlign(RoiOp):
     """The mean of a grid of bilinear samples in each bin."""
 

@@ -1,6 +1,5 @@
 """Ops that slide over, or rearrange, a feature map."""
 
-from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
@@ -20,7 +19,6 @@ def _check_window(sizes: tuple[int, ...], pads: Pads) -> None:
     require(all(0 <= pad <= MAX_WINDOW for pad in pads), f"needs padding of 0 to {MAX_WINDOW}")
 
 
-@dataclass(frozen=True, eq=False)
 class Pool(Op):
     """Cells outside the map are ignored, but an average with `count_pads` counts those in the padding."""
 
@@ -49,7 +47,6 @@ class Pool(Op):
         return steps if drops_last else steps + 1
 
 
-@dataclass(frozen=True, eq=False)
 class GlobalPool(Op):
     precisions = ("as_output",)
 
@@ -59,7 +56,6 @@ class GlobalPool(Op):
         return *feature_map(inputs[0])[:2], 1, 1
 
 
-@dataclass(frozen=True, eq=False)
 class Conv(Op):
     """Convolution; a fully connected layer is one whose kernel covers the map.
 
@@ -118,7 +114,6 @@ class Conv(Op):
         return 2 * prod(self.unpooled_shape(inputs[0])) * prod(self.weights.shape[1:])
 
 
-@dataclass(frozen=True, eq=False)
 class Upsample(Op):
     """Repeats each cell."""
 
@@ -131,7 +126,6 @@ class Upsample(Op):
         return batch, channels, height * self.factor[0], width * self.factor[1]
 
 
-@dataclass(frozen=True, eq=False)
 class Reorg(Op):
     """Trades stride² cells for channels: in Darknet's own order, or in that of ONNX SpaceToDepth."""
 

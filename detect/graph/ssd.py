@@ -1,8 +1,8 @@
 """The SSD head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import sqrt
+from operator import gt
 from typing import Literal
 
 from detect.errors import ModelError
@@ -23,19 +23,11 @@ def prior_sides(
 ) -> Sides:
     """The boxes of one cell, in Caffe's order."""
     require(min_sizes and all(size > 0 for size in min_sizes), "needs positive min sizes")
-    require(
-        not max_sizes
-        or (
-            len(max_sizes) == len(min_sizes)
-            and all(large > small for small, large in zip(min_sizes, max_sizes, strict=True))
-        ),
-        "needs no max size, or a larger one for each min size",
-    )
+    are_larger = len(max_sizes) == len(min_sizes) and all(map(gt, max_sizes, min_sizes))
+    require(not max_sizes or are_larger, "needs no max size, or a larger one for each min size")
     require(all(ratio > 0 for ratio in aspect_ratios), "needs positive aspect ratios")
-    require(
-        len(min_sizes) * len(aspect_ratios) <= MAX_BOXES_PER_CELL,
-        f"has more than {MAX_BOXES_PER_CELL} boxes per cell",
-    )
+    count = len(min_sizes) * len(aspect_ratios)
+    require(count <= MAX_BOXES_PER_CELL, f"has more than {MAX_BOXES_PER_CELL} boxes per cell")
     ratios = [1.0]
     for ratio in aspect_ratios:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -48,7 +40,6 @@ def prior_sides(
     return tuple(sides)
 
 
-@dataclass(frozen=True, eq=False)
 class PriorBox(Op):
     """Boxes round each cell of a map, as fractions of the image. Takes the map and the image.
 
@@ -83,7 +74,6 @@ class PriorBox(Op):
         return self.step or (height / rows, width / columns)
 
 
-@dataclass(frozen=True, eq=False)
 class DecodeBoxes(Op):
     """Moves priors by offsets of (batch, priors, 4), or (batch, priors, classes, 4), giving corners."""
 

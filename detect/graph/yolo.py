@@ -1,6 +1,5 @@
 """The YOLO head."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from detect.graph.graph import Graph
@@ -11,7 +10,6 @@ from detect.graph.op import Op, Pair, Shape, feature_map, require
 ClassActivation = Literal["softmax", "sigmoid", "linear"]
 
 
-@dataclass(frozen=True, eq=False)
 class Region(Op):
     """Darknet's region and yolo layers: a map becomes rows of (cx, cy, w, h, objectness, class scores).
 

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from detect.arrays import Array
 from detect.compiler.plan import Plan, slot_size
-from detect.compiler.target import Packer, Target
+from detect.compiler.target import Target
 from detect.compiler.tensor import SLACK, Storage
 from detect.cores import core_count
 from detect.graph.thresholds import Thresholds
@@ -48,17 +48,15 @@ class Memory:
         return buffers
 
     def _pack(self, constants: Sequence[Storage]) -> None:
-        packers = self._target.packers
         large = [storage for storage in constants if storage.size >= _THREADED_BYTES]
         with ThreadPoolExecutor(min(core_count(), _MAX_THREADS)) as threads:
-            packing = {storage: threads.submit(self._packed, packers[storage]) for storage in large}
+            packing = {storage: threads.submit(self._packed, storage) for storage in large}
             for storage in constants:
-                array = (
-                    packing.pop(storage).result() if storage in packing else self._packed(packers[storage])
-                )
+                array = packing.pop(storage).result() if storage in packing else self._packed(storage)
                 self._constants[storage] = self._device.upload(array)
 
-    def _packed(self, packer: Packer) -> Array:
+    def _packed(self, storage: Storage) -> Array:
+        packer = self._target.packers[storage]
         array = self._device.host_array(packer.shape, packer.dtype)
         if packer.fill:
             packer.fill(array)

@@ -30,7 +30,9 @@ warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 def traits_of(device: cl.Device) -> Traits:
     is_cpu = kind_of(device) == "cpu"
-    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    capability = None
+    if "cl_nv_device_attribute_query" in device.extensions:
+        capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     return Traits(
         is_cpu=is_cpu,
         width=min(max(device.native_vector_width_float, 4), 16) if is_cpu else 4,
@@ -39,9 +41,7 @@ def traits_of(device: cl.Device) -> Traits:
         local_memory=device.local_mem_size,
         memory=device.global_mem_size,
         max_buffer=device.max_mem_alloc_size,
-        nvidia_capability=(device.compute_capability_major_nv, device.compute_capability_minor_nv)
-        if is_nvidia
-        else None,
+        nvidia_capability=capability,
     )
 
 
@@ -59,9 +59,8 @@ class Device:
         self._programs: dict[tuple[Program, bool], Future[cl.Program]] = {}
         self._lock = Lock()
         # Not every driver survives building two programs at once, whatever the standard says.
-        self._builders = ThreadPoolExecutor(
-            core_count() if self.traits.nvidia_capability else 1, "detect-build"
-        )
+        builders = core_count() if self.traits.nvidia_capability else 1
+        self._builders = ThreadPoolExecutor(builders, "detect-build")
 
     def queue(self, *, profiling: bool = False) -> cl.CommandQueue:
         if profiling:

@@ -25,11 +25,11 @@ DEVICE_VARIABLE = "DETECT_DEVICE"
 POCL = "Portable Computing Language"
 _THREAD_VARIABLES = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "DPCPP_CPU_NUM_CUS")
 _VENDORS = Path("/etc/OpenCL/vendors")
-_LIBRARY_FOLDERS = tuple(
-    map(
-        Path,
-        ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/local/nvidia/lib64"),
-    )
+_LIBRARY_FOLDERS = (
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/local/nvidia/lib64",
 )
 _INSTALL_ADVICE = {
     "linux": "Install your GPU's OpenCL driver (nvidia-opencl-icd, intel-opencl-icd or mesa-opencl-icd on "
@@ -37,7 +37,7 @@ _INSTALL_ADVICE = {
     "win32": "Install your GPU maker's driver, or Intel's CPU Runtime for OpenCL.",
     "darwin": "macOS includes OpenCL, but a virtual machine may have no device. pip's pyopencl sees Apple's "
     "driver alone: for the CPU, install pyopencl and pocl from conda-forge.",
-}
+}.get(sys.platform, "Install an OpenCL driver for this system.")
 
 _opened_in: int | None = None
 """The process that first used OpenCL."""
@@ -99,7 +99,7 @@ def choose_device(wanted: str | int | None = None) -> DeviceInfo:
     """The device with this number, kind (gpu, cpu), or text in its name, platform or driver version."""
     devices = _usable_devices()
     if not devices:
-        raise DeviceError(" ".join(["No OpenCL device was found.", *(setup_hints() or [_install_advice()])]))
+        raise DeviceError(" ".join(["No OpenCL device was found.", *(setup_hints() or [_INSTALL_ADVICE])]))
     text = str(os.environ.get(DEVICE_VARIABLE, "") if wanted is None else wanted).lower()
     if text.isdecimal():
         matches = [device for device in devices if device.index == int(text)]
@@ -135,7 +135,7 @@ def _all_devices() -> "list[cl.Device]":
     except (ImportError, OSError) as error:
         raise DeviceError(
             f"pyopencl does not load ({error}). Reinstall it with 'pip install --force-reinstall pyopencl'. "
-            + _install_advice()
+            + _INSTALL_ADVICE
         ) from None
     _opened_in = os.getpid()
     handles: list[cl.Device] = []
@@ -211,7 +211,7 @@ def setup_hints() -> list[str]:
     )
     registered += os.environ.get("OCL_ICD_FILENAMES", "")
     library = "libnvidia-opencl.so.1"
-    if "nvidia" not in registered and any((folder / library).exists() for folder in _LIBRARY_FOLDERS):
+    if "nvidia" not in registered and any(Path(folder, library).exists() for folder in _LIBRARY_FOLDERS):
         hints.append(
             "NVIDIA's OpenCL library is here, but no .icd file names it. As root, run: "
             f"mkdir -p {_VENDORS} && echo {library} > {_VENDORS}/nvidia.icd"
@@ -222,7 +222,3 @@ def setup_hints() -> list[str]:
             "set it to radeonsi (AMD), iris (Intel), nouveau (NVIDIA) or panfrost (Mali)."
         )
     return hints
-
-
-def _install_advice() -> str:
-    return _INSTALL_ADVICE.get(sys.platform, "Install an OpenCL driver for this system.")

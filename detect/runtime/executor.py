@@ -73,9 +73,7 @@ class Executor:
             except BaseException:
                 self.finish()
                 self.plans.clear()
-                self._memory = Memory(
-                    self.device, self.target
-                )  # some counts are put back only by a whole run
+                self._memory = Memory(self.device, self.target)  # only a whole run resets some counters
                 raise
 
     def plan(
@@ -86,9 +84,8 @@ class Executor:
         if (bound := self.plans.get(key)) is None:
             graph = with_thresholds(self.graph, thresholds) if thresholds else self.graph
             self.finish()
-            while (
-                bound := BoundPlan(compile_for(graph, self.target), self._memory, self.launcher)
-            ).refused_groups:
+            while bound is None or bound.refused_groups:
+                bound = BoundPlan(compile_for(graph, self.target), self._memory, self.launcher)
                 self.target.group_limits |= bound.refused_groups
             self.plans[key] = bound
         return bound
@@ -104,10 +101,9 @@ class Executor:
         *proposals, final = nms_nodes(self.graph)
         op = thresholds.applied_to(final)
         values = thresholds_struct(op.confidence, op.iou, op.classes, self.graph.shapes[final.inputs[1]][2])
+        queue = self.launcher.queue
         return [
-            cl.enqueue_copy(
-                self.launcher.queue, bound.buffers[storage], values[: storage.size], is_blocking=False
-            )
+            cl.enqueue_copy(queue, bound.buffers[storage], values[: storage.size], is_blocking=False)
             for name, storage in bound.plan.thresholds.items()
             if all(name != node.name for node in proposals)
         ]
@@ -126,9 +122,8 @@ class Executor:
             plan = bound.plan
             results = device.host_array((plan.results.size,), zeroed=False)
             buffers = {plan.inputs[name].storage: device.borrow(array) for name, array in arrays.items()}
-            buffers[plan.results] = (
-                device.upload(results) if device.traits.is_cpu else device.allocate(results.size)
-            )
+            is_cpu = device.traits.is_cpu
+            buffers[plan.results] = device.upload(results) if is_cpu else device.allocate(results.size)
             self.set_thresholds(bound, thresholds)
             bound.enqueue(buffers)
             cl.enqueue_copy(self.launcher.queue, results, buffers[plan.results])

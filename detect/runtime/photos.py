@@ -102,20 +102,15 @@ class PhotoRunner:
         """Start on parts that share a canvas, in a plan with `batch` places."""
         executor, queue, canvas = self.executor, self._queue, parts[0].placement.canvas
         with executor.running():
-            bound = executor.plan(
-                (batch, canvas), partial(compile_for_photos, batch=batch, canvas=canvas), thresholds
-            )
+            compile_for = partial(compile_for_photos, batch=batch, canvas=canvas)
+            bound = executor.plan((batch, canvas), compile_for, thresholds)
             uploads = [part.photo.upload for part in parts if part.photo.upload]
             if uploads and uploads[-1].command_queue != queue:
                 cl.enqueue_barrier(queue, wait_for=uploads[-1:])
             for resize, (photo, rectangle, _, _) in zip(bound.resizes, parts, strict=False):
                 resize.kernel.set_arg(0, photo.buffer)
-                resize.update(
-                    1,
-                    resize_struct(
-                        self._preprocessing, rectangle, photo.size[1], photo.is_rgb, photo.row_pairs
-                    ),
-                )
+                layout = photo.size[1], photo.is_rgb, photo.row_pairs
+                resize.update(1, resize_struct(self._preprocessing, rectangle, *layout))
             executor.launcher.enqueue_first(bound.resizes[: len(parts)])
             transfers = executor.set_thresholds(bound, thresholds) + self._set_info(bound, parts)
             bound.enqueue()
@@ -147,9 +142,8 @@ class PhotoRunner:
                 if self.executor.target.half:
                     check_overflow(results[:_FLAG_BYTES])
                 self._free_for_results.append(pending.slot)
-                self._free_for_photos += [
-                    part.photo.slot for part in pending.parts if part.is_last and part.photo.slot
-                ]
+                finished = (part.photo for part in pending.parts if part.is_last)
+                self._free_for_photos += [photo.slot for photo in finished if photo.slot]
         return pending.plan.outputs_in(results[_FLAG_BYTES:])
 
     def _send(

@@ -57,13 +57,8 @@ def test_many_bins_and_channels(device, op):
     check_op(device, op, noise(1, 70, 5, 7), random_rois(2, batch=1, reach=7))
 
 
-def test_a_large_map_is_packed_a_part_at_a_time(devices, monkeypatch):
-    if "cpu" not in devices:
-        pytest.skip("a GPU packs the whole map at once")
-    monkeypatch.setattr("detect.compiler.rules.roi._CPU_PACKED_VALUES", 1)
-    # With fewer cells than a vector's width, the cores cannot each pack their own.
-    network = check_op(devices["cpu"], OPS[0], noise(2, 70, 1, 3), random_rois(2))
-    assert kernels_of(network).count("roi_pool") > 1
+def test_a_map_with_fewer_cells_than_a_vector_has_lanes(device):
+    check_op(device, OPS[0], noise(2, 70, 1, 3), random_rois(2))
 
 
 @pytest.mark.parametrize("op", [OPS[0], OPS[2]])

@@ -1,9 +1,11 @@
 import numpy as np
 
-from detect.graph.roi import MAX_COORDINATE, RoiAlign, RoiPool
+from detect.graph.roi import RoiAlign, RoiPool
 from tests.reference.dispatch import compute
 
 f32 = np.float32
+
+MAX_COORDINATE = 1 << 20
 
 
 def usable(op, x, rois):

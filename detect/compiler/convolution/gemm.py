@@ -117,11 +117,8 @@ class Gemm:
 
     def partials(self, rows: int, filters: int, split_k: int) -> Storage | None:
         down, across = self.tiles(rows, filters)
-        return (
-            self.layer.emitter.scratch(down * across * split_k * rows * filters).storage
-            if split_k > 1
-            else None
-        )
+        sums = down * across * split_k * rows * filters
+        return self.layer.emitter.scratch(sums).storage if split_k > 1 else None
 
     def constants(self, name: str, arrange: Callable[[Array], Array]) -> tuple[Storage, Storage]:
         """Weights and biases. `arrange` orders the axes of weights given as (groups, padded filters, K)."""

@@ -15,6 +15,8 @@ from detect.formats.caffe.weights import Weights, open_weights
 from detect.formats.caffe.wiring import Blob, Layer, last_layers, locating_errors, needed_for, read_layers
 from detect.formats.config import Channels, Config, Triple
 from detect.formats.files import read_text
+from detect.graph.dynamic_shapes import takes_any_batch
+from detect.graph.editor import GraphEditor, Symbol
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Reshape
 from detect.graph.nms import add_outputs
@@ -63,13 +65,14 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
         batch, _, classes = graph.shapes[nms.inputs[1]]
         require(batch == 1, f"turns one image into a batch of {batch} before '{head.name}'")
     add_outputs(graph, nms.name)
+    editor = GraphEditor(graph)
     return Model(
         network.stem,
         graph,
         preprocessing,
         config.labels(classes, background=heads.background_of(head)),
         box_unit="pixel" if head.kind == "rcnnoutput" else "fraction",
-        batches=_runs_in_batches(graph),
+        batches=takes_any_batch(Symbol(editor, IMAGE), [Symbol(editor, nms.name)]),
         aliases={blob.name: tensor for blob, tensor in tensors.items()},
     )
 
@@ -183,12 +186,3 @@ def _stated_input(image: Blob) -> tuple[Pair | None, Channels, Triple | None, Tr
         if "scale" in transform:
             scale = (transform.number("scale"),) * 3
     return size, "gray" if shape and shape[1] == 1 else "bgr", mean, scale
-
-
-def _runs_in_batches(graph: Graph) -> bool:
-    """A Reshape may have a batch of 1 written into it."""
-    try:
-        doubled = graph.rebuilt(inputs={name: (2, *shape[1:]) for name, shape in graph.inputs.items()})
-    except ModelError:
-        return False
-    return doubled.shapes[doubled.outputs[0]][0] == 2

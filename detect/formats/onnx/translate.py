@@ -34,7 +34,7 @@ def translate(file: OnnxFile, inputs: Mapping[str, Value]) -> dict[str, Value]:
         for name, value in zip(node.outputs, _results(node, values, file.opset, is_computed), strict=False):
             if not isinstance(value, Symbol):
                 folded += value.size
-            elif value.name.startswith(editor.scope) and value.op:
+            elif value.name.startswith(editor.scope) and value.op and not value.op.extra_outputs:
                 value = editor.renamed(value, name)
             values[name] = value
         require(folded <= MAX_FOLDED_IN_ALL, f"The model computes over {MAX_FOLDED_IN_ALL} constant values.")
