@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from time import perf_counter, sleep
+from time import perf_counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -166,7 +166,9 @@ def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | 
             for outcome in outcomes:
                 report.add(outcome)
                 if window and outcome.result and outcome.result.pixels is not None:
-                    window.show(outcome.result.pixels, printable(outcome.source.name))
+                    window.show_frame(
+                        outcome.result.pixels, printable(outcome.source.name), outcome.result.time
+                    )
                     if window.dismissed:
                         job.stop()
         report.flush()
@@ -179,10 +181,6 @@ def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | 
         print_error(error)
         print_note("What is finished is kept. Add --resume to go on from here.")
         raise typer.Exit(INPUT_FAILED) from None
-    if window and report.images and job.sources[-1].kind == "photo" and sys.stdin.isatty():
-        while not window.dismissed:  # a photo would be gone before it was seen
-            window.refresh()
-            sleep(0.03)
 
 
 @contextmanager

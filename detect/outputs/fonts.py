@@ -21,8 +21,8 @@ _NO_CHARACTER = "\U0010fffd"
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | None:
-    """Pillow's own font if it has every character, else the plainest installed one that does."""
-    font = _built_in() if text.isascii() else _installed_font_for(text)
+    """The plainest installed font that has every character."""
+    font = _installed_font_for(text)
     return None if font is None else _resized(font, size)
 
 
@@ -31,14 +31,7 @@ def _resized(font: ImageFont.FreeTypeFont, size: int) -> ImageFont.FreeTypeFont:
     return font.font_variant(size=size, layout_engine=font.layout_engine)
 
 
-@cache
-def _built_in() -> ImageFont.FreeTypeFont:
-    font = ImageFont.load_default(12)
-    assert isinstance(font, ImageFont.FreeTypeFont)
-    return font
-
-
-@cache
+@lru_cache(4096)
 def _installed_font_for(text: str) -> ImageFont.FreeTypeFont | None:
     letters = set(text) - {" "}
     for path in _font_files():

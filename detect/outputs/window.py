@@ -1,11 +1,17 @@
 """The live window of `--show`."""
 
 import os
+from collections.abc import Callable
+from time import monotonic, sleep
 
 import numpy as np
 
 from detect.arrays import Pixels
 from detect.errors import InputError
+
+_POLL_SECONDS = 0.02
+_LONGEST_WAIT = 10
+"""A longer gap between two frames is skipped."""
 
 
 class Window:
@@ -20,15 +26,38 @@ class Window:
             raise InputError("--show needs pygame: pip install 'detect-cl[show]'") from None
         self._pygame = pygame
         self.dismissed = False
+        self._pixels: Pixels | None = None
+        self._started: tuple[str, float] | None = None
+        """The video that is playing, and when its time was zero."""
         try:
             pygame.display.init()
-            is_visible = pygame.display.get_driver() not in ("offscreen", "dummy")
+            self._is_visible = pygame.display.get_driver() not in ("offscreen", "dummy")
         except pygame.error:
-            is_visible = False
-        if not is_visible and not (pygame.display.get_init() and "SDL_VIDEODRIVER" in os.environ):
+            self._is_visible = False
+        if not self._is_visible and not (pygame.display.get_init() and "SDL_VIDEODRIVER" in os.environ):
             raise InputError("--show found no display to open a window on")
 
-    def show(self, pixels: Pixels, title: str) -> None:
+    def show_photo(self, pixels: Pixels, title: str, is_stopped: Callable[[], bool]) -> None:
+        """Waits for a key, unless SDL was told to draw where nobody can press one."""
+        self._show(pixels, f"{title} (any key goes on, Q quits)")
+        while self._is_visible and not (self._poll() or self.dismissed or is_stopped()):
+            sleep(_POLL_SECONDS)
+
+    def show_frame(self, pixels: Pixels, title: str, time: float | None) -> None:
+        """Waits until the frame's time in the video has come. A live frame has none, and shows at once."""
+        if time is not None:
+            now = monotonic()
+            due = self._started[1] + time if self._started and self._started[0] == title else now
+            if not 0 <= due - now <= _LONGEST_WAIT:  # once late, it does not rush to catch up
+                due = now
+            self._started = title, due - time
+            while (left := due - monotonic()) > 0 and not self.dismissed:
+                sleep(min(left, _POLL_SECONDS))
+                self._poll()
+        self._show(pixels, title)
+        self._poll()
+
+    def _show(self, pixels: Pixels, title: str) -> None:
         pygame = self._pygame
         height, width = pixels.shape[:2]
         screen = pygame.display.get_surface()
@@ -37,22 +66,35 @@ class Window:
             scale = min(1, 0.85 * desktop_width / width, 0.85 * desktop_height / height)
             size = max(round(width * scale), 160), max(round(height * scale), 120)
             screen = pygame.display.set_mode(size, pygame.RESIZABLE)
-        picture = pygame.image.frombuffer(np.ascontiguousarray(pixels).data, (width, height), "BGR")
+        self._pixels = pixels
+        pygame.display.set_caption(f"detect: {title}")
+        self._paint()
+
+    def _paint(self) -> None:
+        pygame = self._pygame
+        screen = pygame.display.get_surface()
+        if screen is None or self._pixels is None:
+            return
+        height, width = self._pixels.shape[:2]
+        picture = pygame.image.frombuffer(np.ascontiguousarray(self._pixels).data, (width, height), "BGR")
         area = picture.get_rect().fit(screen.get_rect())
-        screen.fill("black")
         if area.size != (width, height):
             picture = pygame.transform.smoothscale(picture, area.size)
+        screen.fill("black")
         screen.blit(picture, area)
-        pygame.display.set_caption(f"detect: {title}")
-        self.refresh()
+        pygame.display.flip()
 
-    def refresh(self) -> None:
-        pygame = self._pygame
-        if pygame.display.get_surface() is not None:
-            pygame.display.flip()
+    def _poll(self) -> bool:
+        """Whether a key was pressed."""
+        pygame, is_pressed = self._pygame, False
         for event in pygame.event.get():
-            pressed = event.key if event.type == pygame.KEYDOWN else None
-            self.dismissed |= event.type == pygame.QUIT or pressed in (pygame.K_q, pygame.K_ESCAPE)
+            key = event.key if event.type == pygame.KEYDOWN else None
+            self.dismissed |= event.type == pygame.QUIT or key in (pygame.K_q, pygame.K_ESCAPE)
+            is_modifier = key is not None and pygame.K_LCTRL <= key <= pygame.K_RGUI  # as in Alt-Tab
+            is_pressed |= key is not None and not is_modifier
+            if event.type in (pygame.WINDOWEXPOSED, pygame.WINDOWSIZECHANGED):
+                self._paint()
+        return is_pressed
 
     def close(self) -> None:
         self._pygame.display.quit()

@@ -38,23 +38,21 @@ def in_order[Item](work: Iterable[tuple[Future[Item], int]]) -> Iterator[Item]:
 
 
 class Background[Item]:
-    """Runs a generator in a thread of its own. When the queue is full it waits, or else drops the oldest."""
+    """Runs a generator in a thread of its own. When the queue is full it waits."""
 
-    def __init__(self, items: Generator[Item, None, None], length: int, drop: bool = False) -> None:
+    def __init__(self, items: Generator[Item, None, None], length: int) -> None:
         self._queue: deque[Item] = deque(maxlen=length)
         self._changed = Condition()
         self._closed = self._ended = False
         self._error: BaseException | None = None
-        self._thread = Thread(target=self._fill, args=(items, drop), daemon=True)
+        self._thread = Thread(target=self._fill, args=[items], daemon=True)
         self._thread.start()
 
-    def _fill(self, items: Generator[Item, None, None], drop: bool) -> None:
+    def _fill(self, items: Generator[Item, None, None]) -> None:
         try:
             for item in items:
                 with self._changed:
-                    self._changed.wait_for(
-                        lambda: drop or self._closed or len(self._queue) != self._queue.maxlen
-                    )
+                    self._changed.wait_for(lambda: self._closed or len(self._queue) != self._queue.maxlen)
                     if self._closed:
                         break
                     self._queue.append(item)

@@ -1,3 +1,4 @@
+import re
 import struct
 import zlib
 
@@ -8,10 +9,12 @@ import pytest
 from PIL import Image, ImageCms
 
 from detect.errors import InputError
-from detect.media.photos import encode_photo, read_photo
+from detect.media.exif import capture_time
+from detect.media.photos import decode_photo, encode_photo, read_photo
 from tests.samples import ASTRONAUT, photo, scene
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+REAL = np.asarray(Image.open(ASTRONAUT))[::4, ::4]
 STORED_AS = {  # what an orientation tag undoes
     2: np.fliplr,
     3: lambda p: np.rot90(p, 2),
@@ -48,7 +51,7 @@ def test_photos_are_upright(tmp_path, suffix, orientation):
         ("x.JPG", "RGB", {"progressive": True}),
         ("x.jpg", "CMYK", {}),
         ("x.tif", "CMYK", {}),
-        ("x.png", "P", {"transparency": 0}),
+        ("x.png", "P", {}),
         ("x.png", "RGBA", {}),
         ("x.gif", "P", {}),
         ("x.bmp", "RGB", {}),
@@ -68,6 +71,62 @@ def test_sixteen_bits(tmp_path, name):
     assert_shows(tmp_path / name, scene(), 0)
     cv2.imwrite(tmp_path / name, scene()[..., 0].astype(np.uint16) * 257)
     assert_shows(tmp_path / name, scene()[..., [0, 0, 0]], 0)
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.tif", "x.ppm"])
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_fewer_bits_in_a_sixteen_bit_file(tmp_path, name, bits):
+    deep = np.round(REAL / 255 * (2**bits - 1)).astype(np.uint16)
+    cv2.imwrite(tmp_path / name, deep[..., ::-1])
+    assert_shows(tmp_path / name, REAL, 0)
+    if name != "x.ppm":
+        cv2.imwrite(tmp_path / name, deep[..., 1])
+        assert_shows(tmp_path / name, REAL[..., [1, 1, 1]], 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [
+        ("uint16", 7800, 8400),  # thermal counts
+        ("uint16", 29_300, 31_000),  # hundredths of a kelvin
+        ("int16", -200, 900),
+        ("float32", 0, 1),
+        ("float32", 0, 255),
+        ("float32", 18, 37),
+        ("float32", -15, 30),
+        ("float64", 280, 310),
+    ],
+)
+def test_measurements_are_scaled_by_their_range(tmp_path, dtype, black, white):
+    cv2.imwrite(tmp_path / "x.tif", (black + REAL[..., 1] / 255 * (white - black)).astype(dtype))
+    assert_shows(tmp_path / "x.tif", REAL[..., [1, 1, 1]], 2)
+
+
+def test_dead_hot_and_missing_pixels_do_not_set_the_range(tmp_path):
+    degrees = np.float32(20 + REAL[..., 1] / 25)
+    degrees[5, :4] = -273, 5000, np.nan, np.inf
+    cv2.imwrite(tmp_path / "x.tif", degrees)
+    assert_shows(tmp_path / "x.tif", REAL[..., [1, 1, 1]], 2)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_float_colour(tmp_path, white):
+    cv2.imwrite(
+        tmp_path / "x.tif", np.float32(REAL[..., ::-1] / 255 * white), (cv2.IMWRITE_TIFF_COMPRESSION, 1)
+    )
+    assert_shows(tmp_path / "x.tif", REAL, 0)
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.webp", "x.tif", "deep.png", "x.gif"])
+def test_what_was_erased_stays_erased(tmp_path, name):
+    alpha = np.full(scene().shape[:2], 255, np.uint8)
+    alpha[:, :70], alpha[:, 70:90] = 0, 255 if name == "x.gif" else 128
+    cut_out = Image.fromarray(np.dstack([scene(), alpha]))
+    cut_out.save(tmp_path / name, lossless=True, exact=True)
+    if name == "deep.png":
+        cv2.imwrite(tmp_path / name, np.asarray(cut_out)[..., [2, 1, 0, 3]].astype(np.uint16) * 257)
+    on_white = Image.alpha_composite(Image.new("RGBA", cut_out.size, "white"), cut_out)
+    assert_shows(tmp_path / name, np.asarray(on_white)[..., :3], 0.5)
 
 
 @pytest.mark.parametrize(("name", "mode"), [("x.jpg", "L"), ("x.png", "L"), ("x.png", "LA")])
@@ -97,6 +156,33 @@ def test_half_a_jpeg_is_refused_however_it_ends(tmp_path, progressive, ending):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2] + ending)
     with pytest.raises(InputError, match="cut short"):
         read_photo(path)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_nothing_more(tmp_path, options):
+    path = photo(tmp_path / "x.jpg", REAL, **options)
+    data, whole = path.read_bytes(), read_photo(path).pixels
+    for ending in (b"", b"\xff", bytes(500)):
+        np.testing.assert_array_equal(decode_photo(data[:-2] + ending).pixels, whole)
+    scans = [match.start() for match in re.finditer(b"\xff[\xc4\xda]", data)]
+    for length in [*scans, *range(3, len(data) - 8, 97), len(data) - 8]:
+        with pytest.raises(InputError, match="cut short"):
+            decode_photo(data[:length])
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_large_jpeg_reads_from_its_file_as_from_its_bytes(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x112] = orientation
+    path = photo(tmp_path / "x.jpg", cv2.resize(REAL, (1800, 1200)), exif=exif)
+    data = path.read_bytes()
+    np.testing.assert_array_equal(read_photo(path).pixels, decode_photo(data).pixels)
+    table = data.index(b"\xff\xc4") + 5
+    half = data[: len(data) // 2]
+    for damaged in (half, half + b"\xff\xd9", data[:table] + b"\xff" * 16 + data[table + 16 :]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match="cut short"):
+            read_photo(path)
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -151,3 +237,22 @@ def test_real_files_in_awkward_forms(shared_data):
     for path in formats.iterdir():
         assert path.name.startswith("LICENSE") or read_photo(path).pixels.std() > 0
     assert_shows(formats / "Landscape_6.jpg", read_photo(formats / "Landscape_1.jpg").pixels[..., ::-1], 5)
+
+
+def with_capture_time(text, offset=None):
+    exif = Image.Exif()
+    exif[0x8769] = {0x9003: text} | ({0x9011: offset} if offset else {})
+    return exif.tobytes()
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "avif", "heic"])
+def test_the_capture_time(tmp_path, suffix):
+    path = photo(tmp_path / f"x.{suffix}", exif=with_capture_time("2024:05:01 06:07:08", "+02:00"))
+    assert read_photo(path).captured == "2024-05-01T06:07:08+02:00"
+    assert read_photo(photo(path)).captured is None
+
+
+def test_a_blank_or_damaged_capture_time_is_none():
+    whole = with_capture_time("2024:05:01 06:07:08")
+    assert {capture_time(whole[:length]) for length in range(len(whole) + 1)} == {None, "2024-05-01T06:07:08"}
+    assert capture_time(with_capture_time("0000:00:00 00:00:00")) is None

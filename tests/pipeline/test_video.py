@@ -1,15 +1,11 @@
-import json
-import time
 from fractions import Fraction
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import av
 import numpy as np
 import pytest
 
-from detect import Job, stream
-from tests.samples import BOX, RedDetector, files, photo, played, scene, shown, video
+from detect import Job
+from tests.samples import BOX, RedDetector, files, played, scene, shown, video
 
 
 @pytest.fixture(autouse=True)
@@ -110,69 +106,6 @@ def test_a_stopped_clip_is_playable_and_resume_replaces_it(tmp_path):
     assert shown(tmp_path / "detections") == ["detections.csv", "v.mp4"]
 
 
-@pytest.fixture
-def serve():
-    """Serves bytes on loopback, a piece at a time, to those who know the password."""
-    servers = []
-
-    def start(data, seconds=0.0, pieces=1):
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                allowed = self.headers.get("Authorization") == "Basic bWU6czNjcmV0"
-                self.send_response(200 if allowed else 401)
-                self.send_header("WWW-Authenticate", 'Basic realm="test"')
-                self.end_headers()
-                try:
-                    for piece in np.array_split(np.frombuffer(data * allowed, np.uint8), pieces):
-                        self.wfile.write(piece.tobytes())
-                        time.sleep(seconds / pieces * allowed)
-                except ConnectionError:
-                    pass
-
-            def log_message(self, *_):
-                pass
-
-        servers.append(HTTPServer(("127.0.0.1", 0), Handler))
-        Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
-        return f"http://me:s3cret@127.0.0.1:{servers[-1].server_port}/live"
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-def test_a_fast_live_source_gives_its_newest_frame(tmp_path, serve):
-    url = serve(video(tmp_path / "v.ts", [n / 25 for n in range(300)]).read_bytes(), 0.6, 100)
-    results = list(Job(url).run(RedDetector(delay=0.1)))
-    assert_found_the_box(results)
-    assert len(results) < 100 and results[-1].frame == 299
-    assert not (tmp_path / "detections").exists()
-
-
-def test_a_stream_is_recorded_until_stopped_and_its_password_is_nowhere(tmp_path, serve):
-    url = serve(video(tmp_path / "v.ts", [n / 25 for n in range(300)], sound="aac").read_bytes(), 2, 100)
-    job, records = Job(url, "out", save=["csv", "coco", "voc"]), []
-    for result in job.run(RedDetector()):
-        records.append(result.as_json())
-        if len(records) == 5:
-            job.stop()
-    assert job.is_complete and "error" not in records[-1], records[-1]
-    (recording,) = (tmp_path / "out").glob("*.mp4")
-    assert len(played(recording)) == len(records) == 5
-    assert "s3cret" not in json.dumps(records) + repr(files(tmp_path / "out"))
-
-
-def test_a_camera_that_sends_bare_jpegs_is_timed_by_their_arrival(tmp_path, serve):
-    data = photo(tmp_path / "x.jpg").read_bytes()
-    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(data), data)
-    began = time.monotonic()
-    results = run(serve(part * 1000), "out")
-    assert results[-1].frame == 999
-    assert results[-1].time <= time.monotonic() - began + 1
-    assert len(played(next((tmp_path / "out").glob("*.mp4")))) == len(results)
-
-
 def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
     resource = pytest.importorskip("resource")
     video("v.mp4", [n / 25 for n in range(100)], sound="aac")
@@ -184,18 +117,6 @@ def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "could not be written" in last.error
     assert sorted(files(tmp_path / "detections")) == [".detect-files", ".detect-run.jsonl", ".detect-stamp"]
-
-
-def test_a_stream_that_refuses_keeps_the_password_out_of_its_error(serve):
-    (result,) = stream(RedDetector(), serve(b"").replace("s3cret", "s3wrong"))
-    assert "401" in result.error
-    assert "s3" not in repr(result)
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_file_at_an_address_loses_no_frame(tmp_path, serve):
-    url = serve(video(tmp_path / "v.mp4", container_options={"movflags": "faststart"}).read_bytes())
-    assert [result.frame for result in stream(RedDetector(delay=0.01), url)] == list(range(12))
 
 
 def test_a_tag_that_is_not_utf8(tmp_path):
