@@ -12,7 +12,7 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield from models.rows(inputs)
     yield from ops.rows(inputs)
     yield from commands.rows(inputs)
-    yield from commands.folder_rows(inputs, 2)
+    yield from commands.many_rows(inputs, "yolov3-tiny", ["OpenCV", commands.CODECS], 2, (500, 24, 120))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The command line that the CPU and GPU benchmarks share."""
+"""The command line that the benchmarks share."""
 
 import argparse
 import compileall
@@ -17,11 +17,10 @@ from bench.inputs import Inputs
 
 
 def main(kind: str, rows: Callable[[Inputs], Iterable[Row]], harness: Harness) -> None:
-    """`kind` is cpu or gpu."""
+    """`kind` is cpu, cores or gpu."""
     options = _parser(kind).parse_args()
-    inputs = Inputs(
-        options.models, options.photo.resolve(), options.peers, options.device, options.folder, options.video
-    )
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
+    inputs = Inputs(options.models, options.photo.resolve(), options.peers, options.device, options.folder)
     chosen = [
         row
         for row in rows(inputs)
@@ -56,15 +55,15 @@ def main(kind: str, rows: Callable[[Inputs], Iterable[Row]], harness: Harness) -
 
 
 def _parser(kind: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=f"Time detect beside its peers on the {kind.upper()}.")
+    parser = argparse.ArgumentParser(description="Time detect beside its peers.")
     add = parser.add_argument
     add("rows", nargs="*", metavar="PATTERN", help="run the rows whose names match a regular expression")
     add("--list", action="store_true", help="name the rows, and stop")
     add("--quick", action="store_true", help="short turns; with no pattern, a few rows")
     add("--models", type=Path, action="append", default=[], metavar="FOLDER", help="searched for model files")
     add("--photo", type=Path, default=ROOT / "examples/astronaut.jpg", help="the photo to detect in")
-    add("--folder", type=Path, help="JPEGs; adds a row of 1,000 of them")
-    add("--video", type=Path, metavar="FILE", help="adds a row")
+    add("--folder", type=Path, default=ROOT / "examples", help="JPEGs to make folders and videos from")
+    add("--cores", type=int, metavar="N", help="use only so many")
     add(
         "--peers",
         type=os.path.abspath,
@@ -72,7 +71,7 @@ def _parser(kind: str) -> argparse.ArgumentParser:
         metavar="PYTHON",
         help="the Python that has the peers",
     )
-    add("--device", default=kind, help="as for detect")
+    add("--device", default="gpu" if kind == "gpu" else "cpu", help="as for detect")
     add("--json", type=Path, metavar="FILE", help="write the results here")
     add("--update", type=Path, metavar="FILE", help="replace the chosen rows in these earlier results")
     add("--docs", action="store_true", help="write the table into docs/speed.md")

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 from tempfile import mkdtemp
 
 import numpy as np
 
+from bench import footage
 from bench.checks import boxes_differ
 from bench.harness import OURS, ROOT, Contender, Row, Trial
 from bench.inputs import BUILT_IN, FILES, Inputs
@@ -23,13 +23,19 @@ from detect.zoo.load import load_model
 from tests.seeded_darknet import write_seeded_weights
 
 type Command = Sequence[str | Path]
+type Footage = Callable[[Path, Path], Path]
+"""Makes a source from a folder of JPEGs, at a path."""
 
+CODECS, ULTRALYTICS = "Codecs alone", "Ultralytics"
 IMPORTS = "import cv2, pyopencl, typer, rich.table"
 PEERS = ROOT / "bench/peers"
 
 
 def _output(command: Command, folder: Path, **variables: str) -> str:
-    done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+    environment = (
+        os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    )  # this checkout's detect, installed or not
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise ChildProcessError(done.stderr[-300:])
     return done.stdout
@@ -111,43 +117,44 @@ def _first_run(name: str, inputs: Inputs, scratch: Path) -> Trial:
     return Trial([Contender(OURS, partial(first_run_work, command, scratch))], once=True)
 
 
-def _repeated(photos: Path, count: int, folder: Path) -> Path:
-    """A new folder of links to the JPEGs in another, repeated if there are too few."""
-    folder.mkdir()
-    for number, photo in enumerate(islice(cycle(sorted(photos.rglob("*.jpg"))), count)):
-        (folder / f"{number:06}.jpg").symlink_to(photo.resolve())
-    return folder
-
-
-def _many(make: Callable[[Path], Path], against_codecs: bool, inputs: Inputs, scratch: Path) -> Trial:
-    weights = Path(_weights("yolov3-tiny", inputs, scratch))
+def _many(name: str, make: Footage, peers: Sequence[str], inputs: Inputs, scratch: Path) -> Trial:
+    """The first peer is the rival."""
+    weights = _weights(name, inputs, scratch)
     commands = {OURS: _detect(weights, inputs, "-o")}
-    if against_codecs:
-        commands["Codecs alone"] = [sys.executable, PEERS / "codecs_alone.py"]
-    else:
-        commands[OPENCV.name] = [inputs.peers, PEERS / "opencv_loop.py", inputs.file("yolov3-tiny"), weights]
-    source, few = make(scratch / "source"), _repeated(ROOT / "examples", 40, scratch / "few")
-    works = {name: partial(copying_work, command, source, few, scratch) for name, command in commands.items()}
-    return Trial([Contender(name, work) for name, work in works.items()], once=True)
+    for peer in peers:
+        if peer == CODECS:
+            commands[peer] = [sys.executable, PEERS / "codecs_alone.py"]
+        elif peer == ULTRALYTICS:
+            commands[peer] = [inputs.peers, PEERS / "ultralytics_script.py", weights]
+        else:
+            commands[peer] = [inputs.peers, PEERS / "opencv_loop.py", inputs.file(name), weights]
+    source, few = make(inputs.folder, scratch / "source"), footage.photos(40, inputs.folder, scratch / "few")
+    contenders = [
+        Contender(peer, partial(copying_work, command, source, few, scratch), is_rival=peer not in peers[1:])
+        for peer, command in commands.items()
+    ]
+    return Trial(contenders, once=True)
 
 
-def folder_rows(inputs: Inputs, target: float, against_codecs: bool = False) -> Iterator[Row]:
-    """For whichever of a folder and a video was given."""
-    sources: dict[str, Callable[[Path], Path]] = {}
-    if inputs.folder:
-        sources["1000 photos"] = partial(_repeated, inputs.folder, 1000)
-    if video := inputs.video:
-        sources["video"] = lambda _: video.resolve()
-    for name, make in sources.items():
-        trial = partial(_many, make, against_codecs, inputs)
-        yield Row("The command line on many images", f"{name} yolov3-tiny", trial, target)
+def many_rows(
+    inputs: Inputs, model: str, peers: Sequence[str], target: float | None, counts: tuple[int, int, int]
+) -> Iterator[Row]:
+    """To annotated copies, with no flags. `counts` are of photos, of 12-megapixel ones, and of 1080p frames."""
+    makers = {
+        "photos": footage.photos,
+        "12 MP photos": footage.phone_photos,
+        "1080p frames": footage.video_1080p,
+    }
+    for count, (what, make) in zip(counts, makers.items(), strict=True):
+        trial = partial(_many, model, partial(make, count), peers, inputs)
+        yield Row("The command line on many images", f"{count} {what} {model}", trial, target)
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
     group = "The command line on one photo"
     for name, target in (("yolov2", 1), ("yolov3-tiny", 1 / 1.5), ("mobilenet-ssd", None)):
         yield Row(group, f"command {name}", partial(_against_opencv, name, inputs), target)
-    for name, target in (("builtin-yolo", 1 / 2.5), ("builtin-rcnn", None), ("yolo11n", None)):
-        yield Row(group, f"command {name}", partial(_against_imports, name, inputs), target)
+    for name in (*BUILT_IN, "yolo11n"):
+        yield Row(group, f"start-up {name}", partial(_against_imports, name, inputs), 1 / 1.6)
     for name in ("yolov2", "mobilenet-ssd", "yolo11n", "builtin-rcnn"):
         yield Row(group, f"first run {name}", partial(_first_run, name, inputs), most_ms=10_000)

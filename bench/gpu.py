@@ -9,7 +9,6 @@ from bench.cli import main
 from bench.harness import Contender, Harness, Row, Trial
 from bench.inputs import BUILT_IN, Inputs
 from bench.models import Case, Task
-from bench.peers import ultralytics_pipeline
 from bench.peers.lowering import lowered
 from bench.peers.runtimes import OPENCV_OPENCL
 from bench.work import imported
@@ -22,11 +21,6 @@ def _against_pytorch(task: Task) -> Trial:
         imported, _TORCH, "detect_with", lowered(task.graph, task.candidates), task.info, task.job
     )
     return task.trial([Contender("PyTorch", setup, "torch", task.inputs.peers)], half=True)
-
-
-def _against_ultralytics(task: Task) -> Trial:
-    setup = partial(ultralytics_pipeline.detect_with, task.model.files[0], task.job, task.scratch)
-    return task.trial([Contender("Ultralytics", setup, "ultralytics", task.inputs.peers)], half=True)
 
 
 def _against_opencv(task: Task) -> Trial:
@@ -52,16 +46,16 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     def op(name: str, make: Callable[[], ops.Call]) -> Row:
         return Row("Single ops, data on the device", name, partial(_against_torchvision, make, inputs), 2)
 
-    yield model(Case("yolov2", (416, 416)), _against_pytorch, 2)
-    yield model(Case("yolov2", (416, 416), batch=16), _against_pytorch, 1.3)
-    for name in BUILT_IN:
-        yield model(Case(name), _against_pytorch, 2)
-    for name in ("yolov8n", "yolo11n"):
-        yield model(Case(name), _against_ultralytics, 2)
+    for name in ("yolov2", *BUILT_IN, "yolov8n", "yolo11n"):
+        size = (416, 416) if name == "yolov2" else None
+        yield model(Case(name, size), _against_pytorch, 2)
+        if name not in BUILT_IN:
+            yield model(Case(name, size, batch=16), _against_pytorch, 1.6)
     for kind in ("roi_align", "roi_pool"):
         yield op(f"{kind} 1000 on 256x200x272", partial(ops.roi, kind, ops.LARGE_MAP, 1000, 54))
     yield op("nms 6000", partial(ops.nms, 6000))
-    yield from commands.folder_rows(inputs, 0.8, against_codecs=True)
+    yield from commands.many_rows(inputs, "builtin-yolo", [commands.CODECS], 0.8, (20_000, 400, 900))
+    yield from commands.many_rows(inputs, "yolo11n", [commands.ULTRALYTICS], 2, (1000, 48, 300))
     # Last, as OpenCV is slow to compile.
     yield model(Case("yolov2", (416, 416)), _against_opencv, 4, "float32")
 

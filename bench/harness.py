@@ -1,5 +1,6 @@
 """Measures a row: every contender in its own process, results checked first, then timed in turns."""
 
+import os
 import pickle
 import select
 import signal
@@ -27,6 +28,8 @@ class Contender:
     module: str = ""
     """Whose version to report."""
     python: str = sys.executable
+    is_rival: bool = True
+    """False for a column that is shown, but is left out of the ratio."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Row:
     """For the geometric mean of the ratios of the rows that have one."""
     most_ms: float | None = None
     most_bytes: float | None = None
+    cores: int | None = None
+    """How many every contender may use, if not all."""
     quick: bool = False
 
 
@@ -63,9 +68,22 @@ class Result:
     ms: dict[str, float] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     """Why a contender has no time."""
+    asides: list[str] = field(default_factory=list)
+    """The contenders that are no rivals."""
     peak_bytes: int = 0
     flops: int = 0
     bytes: int = 0
+
+
+@contextmanager
+def on_cores(count: int | None) -> Iterator[None]:
+    """Processes that are started inside inherit the limit."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 class Failed(Exception):
@@ -124,7 +142,7 @@ class Harness:
 
     def measure(self, row: Row) -> Result:
         result = Result()
-        with TemporaryDirectory(prefix="detect-bench-") as scratch:
+        with TemporaryDirectory(prefix="detect-bench-") as scratch, on_cores(row.cores):
             try:
                 self._run(row.trial(Path(scratch)), result)
             except Exception as error:  # the other rows still count
@@ -145,11 +163,12 @@ class Harness:
 
     def _is_far_behind(self, name: str, result: Result) -> bool:
         """Whether more turns for this peer would take long, and leave another the fastest."""
-        peers = {peer: ms for peer, ms in result.ms.items() if peer != OURS}
+        peers = {peer: ms for peer, ms in result.ms.items() if peer not in (OURS, *result.asides)}
         return name in peers and peers[name] > max(2 * min(peers.values()), 1e3 * self.turn_seconds)
 
     def _run(self, trial: Trial, result: Result) -> None:
         result.flops, result.bytes = trial.flops, trial.bytes
+        result.asides = [one.name for one in trial.contenders if not one.is_rival]
         running = {one.name: self.worker(one.name, one.python) for one in trial.contenders}
 
         @contextmanager

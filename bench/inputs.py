@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from bench.harness import Contender
+from bench.harness import ROOT, Contender
 from bench.peers.runtimes import Runtime
 from bench.work import Work, refuse
 from detect.arrays import Pixels
@@ -32,6 +32,8 @@ FILES = {
     "faster-rcnn-zf": "frcnn_ZF_end2end.prototxt",
     "yolov8n": "yolov8n.onnx",
     "yolo11n": "yolo11n.onnx",
+    "yolox-nano": "yolox_nano.onnx",
+    "nanodet": "nanodet_m.onnx",
     "yolo11n-dynamic": "yolo11n-dynamic.onnx",
 }
 BUILT_IN = ("builtin-yolo", "builtin-ssd", "builtin-rcnn")
@@ -44,8 +46,7 @@ class Inputs:
     peers: str
     """The Python that has the peers."""
     device: str
-    folder: Path | None = None
-    video: Path | None = None
+    folder: Path = ROOT / "examples"
 
     def peer(self, runtime: Runtime, export: Callable[[], Callable[[], Work]]) -> Contender:
         """`export` writes the runtime's files, and returns the set-up that opens them."""
@@ -53,7 +54,7 @@ class Inputs:
             setup = export()
         except NotImplementedError as error:
             setup = partial(refuse, str(error))
-        return Contender(runtime.name, setup, runtime.module, self.peers)
+        return Contender(runtime.name, setup, runtime.module, self.peers, runtime.is_float32)
 
     def file(self, model: str) -> Path:
         for folder in self.models:

@@ -15,11 +15,11 @@ from typing import Any
 from bench.harness import OURS, ROOT, Result, Row
 
 type Record = dict[str, Any]
-VERSION = 1
+VERSION = 2
 
 
 def record(row: Row, result: Result) -> Record:
-    peers = {name: ms for name, ms in result.ms.items() if name != OURS}
+    peers = {name: ms for name, ms in result.ms.items() if name not in (OURS, *result.asides)}
     fastest = min(peers, key=peers.__getitem__, default=None)
     ratios = {name: ms / result.ms[OURS] for name, ms in peers.items() if OURS in result.ms}
     ratio = min(ratios.values(), default=None)
@@ -31,7 +31,7 @@ def record(row: Row, result: Result) -> Record:
     if row.most_bytes:
         goals.append((f"{row.most_bytes / 1e9:g} GB", 0 < result.peak_bytes <= row.most_bytes))
     scored = {"fastest": fastest, "ratio": ratio, "targets": dict(goals), "mean_target": row.mean_target}
-    return {"group": row.group, "name": row.name, **asdict(result), **scored}
+    return {"group": row.group, "name": row.name, "cores": row.cores, **asdict(result), **scored}
 
 
 def line(entry: Record) -> str:
@@ -63,7 +63,7 @@ def markdown(report: Record) -> str:
 
 
 def write_page(report: Record, page: Path = ROOT / "docs/speed.md") -> None:
-    """Replace the table between the page's markers for this kind of report, cpu or gpu."""
+    """Replace the table between the page's markers for this kind of report, cpu, cores or gpu."""
     kind = report["kind"]
     start, end = f"<!-- {kind} -->\n", f"<!-- /{kind} -->"
     before, rest = page.read_text().split(start)
@@ -82,17 +82,29 @@ def _cells(entry: Record, peers: Sequence[str], limits: Mapping[str, float]) -> 
     yield _ratio(entry)
     yield _targets(entry)
     least_ms = max(entry["flops"] / limits["gflops"], entry["bytes"] / limits["gbytes"]) / 1e6
-    yield f"{least_ms / entry['ms'][OURS]:.0%}" if least_ms and OURS in entry["ms"] else ""
+    yield (
+        f"{least_ms / entry['ms'][OURS]:.0%}"
+        if least_ms and OURS in entry["ms"] and not entry["cores"]
+        else ""
+    )
     yield f"{entry['peak_bytes'] / 1e6:,.0f}" if entry["peak_bytes"] else ""
 
 
 def _notes(entries: Sequence[Record]) -> Iterator[str]:
-    if pooled := [entry for entry in entries if entry["mean_target"] and entry["ratio"]]:
-        mean, target = geometric_mean(entry["ratio"] for entry in pooled), pooled[0]["mean_target"]
-        names, goal = ", ".join(entry["name"] for entry in pooled), _goal(f"{target:g}×", mean >= target)
-        yield f"- The geometric mean over {names} is {mean:.2f}× (target: {goal})."
+    pooled = (entry for entry in entries if entry["mean_target"] and entry["ratio"])
+    for target, group in groupby(pooled, lambda entry: entry["mean_target"]):
+        ratios = {entry["name"]: entry["ratio"] for entry in group}
+        mean = geometric_mean(ratios.values())
+        goal = _goal(f"{target:g}×", mean >= target)
+        yield f"- The geometric mean over {', '.join(ratios)} is {mean:.2f}× (target: {goal})."
     if losses := [entry["name"] for entry in entries if entry["ratio"] and entry["ratio"] < 1]:
         yield f"- detect is slower at: {'; '.join(losses)}."
+    if losses := [entry["name"] for entry in entries if _loses_to_reduced_precision(entry)]:
+        yield f"- A peer in bfloat16 is faster at: {'; '.join(losses)}."
+
+
+def _loses_to_reduced_precision(entry: Record) -> bool:
+    return any("bfloat16" in name and ms < entry["ms"].get(OURS, 0) for name, ms in entry["ms"].items())
 
 
 def _figure(ms: float) -> str:

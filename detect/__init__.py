@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from detect.outputs.result import Result
     from detect.pipeline.job import Job
     from detect.pipeline.stages import stream
+    from detect.tracking.tracker import Tracker
 
 __version__ = "0.1.0"
-__all__ = ["DetectError", "Detections", "Detector", "Job", "Result", "draw", "ops", "stream"]
+__all__ = ["DetectError", "Detections", "Detector", "Job", "Result", "Tracker", "draw", "ops", "stream"]
 
 _HOMES = {
     "DetectError": "errors",
@@ -22,6 +23,7 @@ _HOMES = {
     "Detector": "detector",
     "Job": "pipeline.job",
     "Result": "outputs.result",
+    "Tracker": "tracking.tracker",
     "draw": "outputs.draw",
     "stream": "pipeline.stages",
 }

@@ -39,8 +39,22 @@ class Detections:
     """(n, points, 3): x and y in pixels, and a confidence."""
     features: NDArray[np.float32] | None = None
     """(n, channels): a unit vector for each box."""
-    cutoff: float = 0.0
-    """The confidence below which `max_det` may have left boxes out, or 0 if it was not reached."""
+    truncated: bool = False
+    """Whether `max_det` was reached, so that weaker boxes may have been left out."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        """One after another, and so no longer best first."""
+        names = [name for name in _COLUMNS if getattr(parts[0], name) is not None]
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in names
+        }
+        return replace(parts[0], **columns, truncated=any(part.truncated for part in parts))
+
+    def above(self, confidence: float) -> "Detections":
+        """What a run with this higher threshold would have found."""
+        kept = self[self.confidence > confidence]
+        return replace(kept, truncated=self.truncated and len(kept) == len(self))
 
     @property
     def labels(self) -> Labels:

@@ -1,26 +1,28 @@
 """The public class: a model, its settings and a device."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
 from os import PathLike
-from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from detect.arrays import Array, Pixels
+from detect import tiling
+from detect.arrays import Array
 from detect.classes import class_ids
+from detect.compiler.resize import Rectangle
 from detect.detections import Detections
 from detect.errors import DeviceMemoryError, InputError, ModelError
-from detect.feature_maps import Cut
+from detect.feature_maps import Cut, head_inputs, tensor_of, with_features
 from detect.graph.graph import Graph
-from detect.graph.nms import BOXES, COUNT, INDICES, KEYPOINTS, SCORES
+from detect.graph.nms import BOXES, COUNT, FEATURES, INDICES, KEYPOINTS, SCORES
 from detect.graph.op import Pair
 from detect.graph.preprocessing import IMAGE, Placement
 from detect.graph.thresholds import Thresholds
+from detect.media.images import ImageLike, Order, load_image
 from detect.model import Model
 from detect.options import DEFAULT_MODEL, DEFAULTS, FilterOptions, Options, split_options
 from detect.runtime.discovery import choose_device, refuse_if_forked
@@ -31,8 +33,6 @@ from detect.zoo.load import load_model
 if TYPE_CHECKING:
     from detect.runtime.executor import Executor
     from detect.runtime.photos import Part, Pending, PhotoRunner
-
-type Order = Literal["bgr", "rgb"]
 
 _GPU_BATCH_PIXELS = 16 * 416 * 416  # past this, larger batches gained nothing on an H100
 
@@ -76,6 +76,11 @@ class Detector:
         self._lock = Lock()
         self._photo_runner: PhotoRunner | None = None
         self._decoder: tuple[object, Cut, Executor] | None = None
+        self._mapper: tuple[tuple[str, ...], PhotoRunner] | None = None
+        self._graph = with_features(model) if options.get("features") else model.graph
+        self._tile = self._choose_tile(options["tile"], options.get("tile_size"))
+        self._starts_early = batch is None
+        """A GPU is idle until it gets its first batch, so that one goes half full, unless the user chose a size."""
         self.batch_size = self._choose_batch(batch)
         """The most images that `map` runs at once. It falls if the device runs out of memory."""
 
@@ -95,63 +100,56 @@ class Detector:
     @property
     def settings(self) -> dict[str, Any]:
         """Everything that changes the results, as plain data."""
-        values = asdict(self._thresholds) | asdict(self.model.preprocessing) | {"names": self.names}
+        values = asdict(self._thresholds) | asdict(self.model.preprocessing)
+        values |= {"names": self.names, "tile": self._tile, "features": FEATURES in self._graph.outputs}
         plain = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
         return {"model": self.model.fingerprint(), **plain, "half": self._half}
 
     def __call__(
-        self,
-        image: str | PathLike[str] | Pixels,
-        *,
-        order: Order = "bgr",
-        **thresholds: Unpack[FilterOptions],
+        self, image: ImageLike, *, order: Order = "bgr", **thresholds: Unpack[FilterOptions]
     ) -> Detections:
-        """Detect in a photo file, or in a height × width × 3 uint8 array with its channels in `order`."""
-        if isinstance(image, str | PathLike):
-            from detect.media.photos import read_photo
-
-            image, order = read_photo(Path(image)).pixels, "bgr"
-        adjusted = self._for_call(thresholds)
-        (found,) = self._collect(self._runner.submit(self._upload(image, order), 1, adjusted))
+        """Detect in a photo's path or bytes, a PIL image, or an array whose colours are in `order`."""
+        if self._tile:
+            (found,) = self._pipelined([image], order, False, self._for_call(thresholds))
+        else:
+            pending = self._runner.submit(self._upload(image, order), 1, self._for_call(thresholds))
+            ((_, found),) = self._collect(pending)
         return found
 
     def map(
         self,
-        images: Iterable[Pixels],
+        images: Iterable[ImageLike],
         *,
         order: Order = "bgr",
         copy: bool | None = None,
         **thresholds: Unpack[FilterOptions],
     ) -> Iterator[Detections]:
-        """Detect in each array, in order. On a GPU, one batch is uploaded while the one before it runs.
+        """Detect in each image, in order. On a GPU, one batch is uploaded while the one before it runs.
 
         Without `copy`, each array must stay as it is until its result comes. An iterator's are copied by default.
         """
         is_cpu = self._device.traits.is_cpu
         if is_cpu and self.batch_size == 1:
-            yield from (self(image, order=order, **thresholds) for image in images)
-            return
+            return (self(image, order=order, **thresholds) for image in images)
         if copy is None:
             copy = not isinstance(images, list | tuple | np.ndarray)
         copy |= is_cpu  # two of its buffers may not share memory, as they would if an array came twice
-        adjusted = self._for_call(thresholds)
-        running: deque[Pending] = deque()
-        parts: list[Part] = []
-        try:
-            for image in images:
-                parts += self._upload(image, order, copy=copy, overlap=True)
-                # A GPU is idle until it gets its first batch, so that one goes when it is half full.
-                if len(parts) * (1 if running or is_cpu else 2) >= self.batch_size:
-                    running.extend(self._submit(parts, adjusted))
-                    parts = []
-                    while len(running) > 1:
-                        yield from self._collect(running.popleft())
-            running.extend(self._submit(parts, adjusted))
-            while running:
-                yield from self._collect(running.popleft())
-        finally:
-            if running:  # the caller left early, and the device still reads these photos
-                self._runner.executor.finish()
+        return self._pipelined(images, order, copy, self._for_call(thresholds))
+
+    def maps(
+        self, image: ImageLike, names: Sequence[str] | None = None, *, order: Order = "bgr"
+    ) -> dict[str, Array]:
+        """NCHW feature maps by layer name: by default those that the head reads, which `decode` takes."""
+        graph = self.model.graph
+        names = head_inputs(graph) if names is None else [names] if isinstance(names, str) else names
+        tensors = tuple(tensor_of(self.model, name) for name in names)
+        mapper = self._mapper
+        if mapper is None or mapper[0] != tensors:
+            mapper = self._mapper = tensors, self._new_runner(graph.rebuilt(outputs=dict.fromkeys(tensors)))
+        pixels, order = load_image(image, order)
+        runner = mapper[1]
+        outputs = runner.collect(runner.submit(runner.upload(pixels, order == "rgb"), 1, None))
+        return {name: outputs[tensor] for name, tensor in zip(names, tensors, strict=True)}
 
     def decode(self, maps: Array | Mapping[str, Array], image_size: Pair | None = None) -> Detections:
         """Run what lies downstream of NCHW feature maps made elsewhere, for a photo of (height, width).
@@ -169,7 +167,7 @@ class Detector:
             decoder = self._decoder = (names, placement.canvas), cut, self._executor(cut.graph)
         _, cut, executor = decoder
         outputs = executor.run(cut.inputs(maps, placement.info(size)), self._thresholds)
-        return self._detections(outputs, 0, placement, size)
+        return self._detections(outputs, 0, placement, size, self._thresholds.max_det)
 
     def _adjusted(self, thresholds: Thresholds, options: Mapping[str, Any]) -> Thresholds:
         changes = {name: options[name] for name in FilterOptions.__optional_keys__ & options.keys()}
@@ -192,17 +190,25 @@ class Detector:
     @property
     def _runner(self) -> "PhotoRunner":
         if self._photo_runner is None:
-            from detect.runtime.photos import PhotoRunner
-
             refuse_if_forked()
-            if not self.model.has_weights:
-                raise ModelError(f"{self.model.name} was loaded without weights, so it can only decode maps.")
             with self._lock:
-                if self._photo_runner is None:
-                    self._photo_runner = PhotoRunner(
-                        self._executor(self.model.graph), self.model.preprocessing
-                    )
+                self._photo_runner = self._photo_runner or self._new_runner(self._graph)
         return self._photo_runner
+
+    def _new_runner(self, graph: Graph) -> "PhotoRunner":
+        from detect.runtime.photos import PhotoRunner
+
+        if not self.model.has_weights:
+            raise ModelError(f"{self.model.name} was loaded without weights, so it can only decode maps.")
+        return PhotoRunner(self._executor(graph), self.model.preprocessing)
+
+    def _choose_tile(self, wanted: bool, side: int | None) -> Pair | None:
+        preprocessing = self.model.preprocessing
+        if side is not None:
+            if side < tiling.MIN_TILE:
+                raise InputError(f"A tile must be {tiling.MIN_TILE} pixels or more, not {side}.")
+            return side, side
+        return preprocessing.size if wanted else None
 
     def _choose_batch(self, wanted: int | None) -> int:
         preprocessing = self.model.preprocessing
@@ -213,17 +219,45 @@ class Detector:
         return min(max(_GPU_BATCH_PIXELS // (preprocessing.size[0] * preprocessing.size[1]), 1), 32)
 
     def _upload(
-        self, image: Pixels, order: Order, *, copy: bool = False, overlap: bool = False
+        self, image: ImageLike, order: Order, *, copy: bool = False, overlap: bool = False
     ) -> list["Part"]:
-        if order not in ("bgr", "rgb"):
-            raise InputError(f"The order of channels must be 'bgr' or 'rgb', not {order!r}.")
-        if not isinstance(image, np.ndarray):
-            raise InputError(f"An image must be a path or a NumPy array, not {type(image).__name__}.")
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise InputError(
-                f"An image must be height × width × 3 of uint8, not {image.shape} of {image.dtype}."
-            )
-        return self._runner.upload(image, order == "rgb", copy=copy, overlap=overlap)
+        pixels, order = load_image(image, order)
+        rectangles = tiling.tiles(pixels.shape[:2], self._tile) if self._tile else ()
+        return self._runner.upload(pixels, order == "rgb", rectangles, copy=copy, overlap=overlap)
+
+    def _pipelined(
+        self, images: Iterable[ImageLike], order: Order, copy: bool, thresholds: Thresholds
+    ) -> Iterator[Detections]:
+        tiles: list[Detections] = []
+        rectangles: list[Rectangle] = []
+        running: deque[Pending] = deque()
+
+        def collected(left_running: int) -> Iterator[Detections]:
+            while len(running) > left_running:
+                for part, found in self._collect(running.popleft()):
+                    tiles.append(found)
+                    rectangles.append(part.rectangle)
+                    if part.is_last:
+                        yield tiling.merge(tiles, rectangles, thresholds.agnostic)
+                        del tiles[:], rectangles[:]
+
+        def run(parts: list["Part"]) -> Iterator[Detections]:
+            for pending in self._submit(parts, thresholds):
+                running.append(pending)
+                yield from collected(left_running=1)
+
+        parts: list[Part] = []
+        try:
+            for image in images:
+                parts += self._upload(image, order, copy=copy, overlap=True)
+                if len(parts) * (2 if self._starts_early and not running else 1) >= self.batch_size:
+                    yield from run(parts)
+                    parts = []
+            yield from run(parts)
+            yield from collected(left_running=0)
+        finally:
+            if running:  # the caller left early, and the device still reads these photos
+                self._runner.executor.finish()
 
     def _submit(self, parts: list["Part"], thresholds: Thresholds) -> Iterator["Pending"]:
         while parts:
@@ -241,19 +275,22 @@ class Detector:
             yield pending
             parts = parts[len(batch) :]
 
-    def _collect(self, pending: "Pending") -> list[Detections]:
+    def _collect(self, pending: "Pending") -> list[tuple["Part", Detections]]:
         outputs = self._runner.collect(pending)
         return [
-            self._detections(outputs, place, part.placement, part.rectangle.size)
+            (part, self._detections(outputs, place, part.placement, part.rectangle.size, pending.max_det))
             for place, part in enumerate(pending.parts)
         ]
 
     def _detections(
-        self, outputs: Mapping[str, Array], place: int, placement: Placement, size: Pair
+        self, outputs: Mapping[str, Array], place: int, placement: Placement, size: Pair, max_det: int | None
     ) -> Detections:
-        kept = place, slice(outputs[COUNT][place])
+        count = int(outputs[COUNT][place])
+        kept = place, slice(count)
         fractions = self.model.box_unit == "fraction"
-        keypoints = None
+        keypoints = features = None
+        if FEATURES in outputs:
+            features = outputs[FEATURES].reshape(*outputs[SCORES].shape, -1)[kept].copy()
         if KEYPOINTS in outputs:
             keypoints = placement.keypoints_to_photo(outputs[KEYPOINTS][kept], size, fractions=fractions)
         return Detections(
@@ -262,4 +299,6 @@ class Detector:
             class_id=outputs[INDICES][kept][:, 1].astype(np.int64),
             names=self.names,
             keypoints=keypoints,
+            features=features,
+            truncated=count == max_det,
         )

@@ -1,4 +1,4 @@
-"""Cuts a model's graph at feature maps that were made elsewhere."""
+"""A model's feature maps: taking them out, pooling a vector for each box, and going on from ones made elsewhere."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,10 +8,12 @@ from detect.arrays import Array
 from detect.errors import InputError, ModelError
 from detect.graph.elementwise import Activate, Affine, Binary
 from detect.graph.graph import Graph
+from detect.graph.movement import Reshape
+from detect.graph.nms import BOXES, COUNT, FEATURES
 from detect.graph.normalize import Normalize
-from detect.graph.op import show
+from detect.graph.op import require, show
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
-from detect.graph.roi import RoiAlign, RoiPool
+from detect.graph.roi import RoiAlign, RoiPool, RoisOnMap
 from detect.graph.spatial import Conv, Pool
 from detect.model import Model
 
@@ -34,6 +36,47 @@ def head_inputs(graph: Graph) -> list[str]:
     return maps[::-1]
 
 
+def backbone_map(graph: Graph) -> str:
+    """The widest of the maps on which every head depends, and of those the last."""
+    ancestors = [
+        {node.name for node in graph.rebuilt(outputs=[name]).pruned().nodes} for name in head_inputs(graph)
+    ]
+    shared = set.intersection(*ancestors) if ancestors else set()
+    maps = [
+        node.name
+        for node in reversed(graph.nodes)
+        if node.name in shared
+        and isinstance(node.op, Activate | Binary)
+        and len(graph.shapes[node.name]) == 4
+        and min(graph.shapes[node.name][2:]) > 1
+    ]
+    require(maps, "This model has no convolutional feature map to pool features from.")
+    return max(maps, key=lambda name: graph.shapes[name][1])
+
+
+def with_features(model: Model) -> Graph:
+    """The model's graph with the output FEATURES: each kept box's mean over the backbone's map, as a unit vector."""
+    source = backbone_map(model.graph)
+    graph = model.graph.rebuilt(inputs={IMAGE_INFO: (1, 5)} | model.graph.inputs)
+    channels = graph.shapes[source][1]
+    rois = graph.add(
+        "features/rois", RoisOnMap(model.box_unit == "fraction"), BOXES, COUNT, IMAGE_INFO, source, IMAGE
+    )
+    means = graph.add("features/means", RoiAlign((1, 1), aligned=True), source, rois)
+    units = graph.add("features/units", Normalize(np.ones(channels, np.float32)), means)
+    graph.outputs += (graph.add(FEATURES, Reshape((-1, channels)), units),)
+    return graph
+
+
+def tensor_of(model: Model, name: str) -> str:
+    """The graph's name for a layer."""
+    tensor = model.aliases.get(name, name)
+    if tensor not in model.graph.shapes:
+        listed = ", ".join(map(repr, head_inputs(model.graph)))
+        raise InputError(f"The model has no layer '{name}'. Its head reads {listed}.")
+    return tensor
+
+
 class Cut:
     """The part of a graph that is downstream of the named maps, or of the head's one input."""
 
@@ -45,10 +88,7 @@ class Cut:
         )
         if names is None and len(usual) != 1:
             raise InputError(f"This model needs several maps, by name, as in an .npz file. {self._advice}")
-        self._tensors = {name: model.aliases.get(name, name) for name in (usual if names is None else names)}
-        for name, tensor in self._tensors.items():
-            if tensor not in graph.shapes:
-                raise InputError(f"The model has no layer '{name}'. {self._advice}")
+        self._tensors = {name: tensor_of(model, name) for name in (usual if names is None else names)}
         self._shapes = graph.shapes
         self.graph = graph.pruned(self._tensors.values())
         self._read = set(self.graph.read_inputs())

@@ -25,6 +25,8 @@ class Model:
     """Whether the graph also runs with a larger batch."""
     has_weights: bool = True
     """False when only the network was read, and zeros stand in for the weights."""
+    has_head: bool = True
+    """False when its outputs are not understood. It can then be timed, and finds nothing."""
     files: tuple[Path, ...] = ()
     """Every file that it was read from."""
     aliases: Mapping[str, str] = field(default_factory=dict)

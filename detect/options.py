@@ -79,7 +79,15 @@ class FilterOptions(TypedDict, total=False):
         Iterable[str | int] | str | None,
         Flag("Only these classes, by name or number: person,car.", "LIST", _parse_list),
     ]
-    max_det: Annotated[int, Flag("The most boxes per photo.", "N")]
+    agnostic: Annotated[bool, Flag("Of boxes that overlap, keep one whatever their classes.")]
+    max_det: Annotated[int, Flag("The most boxes per photo, or per tile.", "N")]
+
+
+class TileOptions(TypedDict, total=False):
+    """How a large photo is searched."""
+
+    tile: Annotated[bool, Flag("Find small objects in large photos, tile by tile.")]
+    tile_size: Annotated[int | None, Flag("A tile's side in pixels. Default: the model's input.", "N")]
 
 
 class DeviceOptions(TypedDict, total=False):
@@ -90,12 +98,15 @@ class DeviceOptions(TypedDict, total=False):
     batch: Annotated[int | None, Flag("Photos per launch. Default: by device.", "N")]
 
 
-class Options(ModelOptions, FilterOptions, DeviceOptions):
+class Options(ModelOptions, FilterOptions, TileOptions, DeviceOptions, total=False):
     """A Detector's keywords."""
+
+    features: bool
+    """Gives each box a unit vector, pooled from the backbone."""
 
 
 DEFAULT_MODEL = "builtin-yolo"
-DEFAULTS = Options(conf=0.25, max_det=300, half=False)
+DEFAULTS = Options(conf=0.25, agnostic=False, max_det=300, tile=False, half=False)
 """The rest default to None: the model's or the device's own."""
 
 

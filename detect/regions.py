@@ -52,6 +52,10 @@ class Points:
             raise points._error("has no length" if what == "line" else "has no area")
         return points
 
+    @classmethod
+    def parse_all(cls, specs: Iterable[PointsSpec], what: Shape) -> tuple[Self, ...]:
+        return tuple(cls.parse(spec, what) for spec in ([specs] if isinstance(specs, str) else specs))
+
     def __str__(self) -> str:
         return ",".join(self.coordinates)
 
@@ -80,9 +84,7 @@ class Zones:
     """Keeps the objects that stand in any zone: those whose box has the middle of its lower edge there."""
 
     def __init__(self, specs: Iterable[PointsSpec] = ()) -> None:
-        self.polygons = tuple(
-            Points.parse(spec, "zone") for spec in ([specs] if isinstance(specs, str) else specs)
-        )
+        self.polygons = Points.parse_all(specs, "zone")
 
     def __bool__(self) -> bool:
         return bool(self.polygons)

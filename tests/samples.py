@@ -13,6 +13,8 @@ from detect import Detections
 
 ASTRONAUT = Path(__file__).resolve().parent.parent / "examples/astronaut.jpg"
 BOX = [16, 32, 64, 64]
+FORMATS = ("coco", "yolo", "yolo-conf", "voc", "csv", "crops", "sorted", "html")
+"""Those that any source and detector can give."""
 
 
 def scene(width=128, height=96, box=BOX):
@@ -66,9 +68,10 @@ def played(path):
         return [(f.pts * f.time_base, f.to_ndarray(format="rgb24")) for f in container.decode(video=0)]
 
 
-def files(folder):
-    """The content of everything below a folder, hidden or not."""
-    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+def files(folder, record=False):
+    """The content of everything below a folder, hidden or not. The record's bytes differ from run to run."""
+    paths = (p for p in folder.rglob("*") if p.is_file() and (record or p.name != ".detect.sqlite"))
+    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in paths}
 
 
 def shown(folder):
@@ -82,23 +85,27 @@ class RedDetector:
         from detect.timing import Timing
 
         self.names, self.settings, self.delay, self.calls, self.timing = names, settings, delay, 0, Timing()
-        self.model = SimpleNamespace(assumptions=())
+        self.model, self.conf = SimpleNamespace(assumptions=()), settings.get("conf", 0.25)
 
-    def __call__(self, image):
+    def __call__(self, image, conf=None):
         self.calls += 1
         time.sleep(self.delay)
         rows, columns = np.nonzero((image[..., 2] > 150) & (image[..., 0] < 100))
-        boxes = [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]] if len(rows) else []
+        boxes = (
+            [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]
+            if len(rows) and (conf or 0) < 0.9
+            else []
+        )
         count = len(boxes)
         return Detections(
             np.float32(boxes).reshape(-1, 4), np.float32([0.9] * count), np.ones(count, int), self.names
         )
 
-    def map(self, images):
+    def map(self, images, copy=None, conf=None):
         batch = []
         for image in images:
             batch.append(image)
             if len(batch) == 3:
-                yield from map(self, batch)
+                yield from (self(one, conf) for one in batch)
                 batch = []
-        yield from map(self, batch)
+        yield from (self(one, conf) for one in batch)

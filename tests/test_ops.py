@@ -2,7 +2,6 @@ import importlib
 import warnings
 
 import numpy as np
-import onnxruntime
 import pyopencl as cl
 import pyopencl.array
 import pytest
@@ -37,7 +36,7 @@ def onnx_runtime(kind, inputs, **attributes):
     node = helper.make_node(kind, list(inputs), ["y"], **attributes)
     graph = helper.make_graph([node], kind, described, [helper.make_tensor_value_info("y", 1, None)])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0]
+    return pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString()).run(None, inputs)[0]
 
 
 def onnx_cases(operator):

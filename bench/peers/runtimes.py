@@ -1,4 +1,4 @@
-"""Each peer opens a network file with its best float32 settings, as a function of arrays."""
+"""Each peer opens a network file with its best settings, as a function of arrays."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import numpy as np
 
 from detect.arrays import Array
 
-Run = Callable[..., Sequence[Array]]
+type Run = Callable[..., Sequence[Array]]
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -21,22 +21,29 @@ class NetworkFile(NamedTuple):
     outputs: Sequence[str]
 
 
-def ncnn_network(path: Path) -> Any:
+def _require_bfloat16() -> None:
+    if not {"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()):
+        raise ValueError("this processor has no bfloat16 instructions")
+
+
+def ncnn_network(path: Path, bfloat16: bool = False) -> Any:
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = CORES
     for option in ("bf16_packed", "bf16_storage", "fp16_arithmetic", "fp16_packed", "fp16_storage"):
-        setattr(net.opt, f"use_{option}", False)
+        setattr(net.opt, f"use_{option}", bfloat16 and option.startswith("bf16"))
     if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
         raise ValueError("ncnn cannot load the network")
     return net
 
 
-def open_ncnn(file: NetworkFile) -> Run:
+def open_ncnn(file: NetworkFile, bfloat16: bool = False) -> Run:
     import ncnn
 
-    net = ncnn_network(file.path)
+    if bfloat16:
+        _require_bfloat16()
+    net = ncnn_network(file.path, bfloat16)
 
     def run_one(arrays: Sequence[Array]) -> list[Array]:
         extractor = net.create_extractor()
@@ -64,13 +71,15 @@ def open_onnxruntime(file: NetworkFile) -> Run:
     return lambda *arrays: session.run(file.outputs, dict(zip(file.inputs, arrays, strict=True)))
 
 
-def open_openvino(file: NetworkFile) -> Run:
+def open_openvino(file: NetworkFile, bfloat16: bool = False) -> Run:
+    if bfloat16:
+        _require_bfloat16()
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so that it reports to nobody
     import openvino
 
     options = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
         "INFERENCE_NUM_THREADS": CORES,
     }
     request = openvino.Core().compile_model(file.path, "CPU", options).create_infer_request()
@@ -111,6 +120,7 @@ class Runtime(NamedTuple):
     module: str
     open: Callable[[NetworkFile], Run]
     suffix: str = ".onnx"
+    is_float32: bool = True
 
 
 NCNN = Runtime("ncnn", "ncnn", open_ncnn, ".param")
@@ -119,3 +129,7 @@ OPENVINO = Runtime("OpenVINO", "openvino", open_openvino)
 OPENCV = Runtime("OpenCV", "cv2", open_opencv)
 OPENCV_OPENCL = Runtime("OpenCV OpenCL", "cv2", partial(open_opencv, opencl=True))
 CPU_RUNTIMES = (NCNN, ONNX_RUNTIME, OPENVINO, OPENCV)
+BFLOAT16_RUNTIMES = (
+    Runtime("ncnn bfloat16", "ncnn", partial(open_ncnn, bfloat16=True), ".param", is_float32=False),
+    Runtime("OpenVINO bfloat16", "openvino", partial(open_openvino, bfloat16=True), is_float32=False),
+)

@@ -15,9 +15,10 @@ from typing import Any, get_type_hints
 import typer
 from typer.core import TyperCommand
 
-from detect.cli.console import print_error
+from detect.cli.console import print_error, printing_log
 from detect.cli.options import with_option_groups
 from detect.errors import DetectError
+from detect.media import native_warnings
 
 COMMANDS = {
     "bench": "time a model, op by op",
@@ -91,7 +92,8 @@ def _run(words: Sequence[str]) -> None:
     if values := _plain_values(run, root, words):
         root, words = _build(lambda: run(**values), add_help_option=False), []
     try:
-        root.main(words, prog_name="detect")
+        with printing_log():
+            root.main(words, prog_name="detect")
     except (DetectError, OSError) as error:
         print_error(error)
         raise SystemExit(COULD_NOT_START) from None
@@ -113,6 +115,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:]
         gc.set_threshold(200_000, 2, 2)  # importing makes many objects and little garbage
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle BLAS threads spin on PoCL's cores
+        native_warnings.capture()
         atexit.register(_exit_at_once, statuses)  # first in, so that it runs after every other handler
     try:
         _run(arguments)

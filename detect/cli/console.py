@@ -1,8 +1,10 @@
 """Printing. Results go to stdout; progress, timing and messages to stderr."""
 
 import json
+import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -26,6 +28,22 @@ def print_json(value: Any) -> None:
 
 def print_note(message: object, style: str = "") -> None:
     stderr.print(Text("\n".join(map(printable, str(message).split("\n"))), style), soft_wrap=True)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_note(record.getMessage(), "yellow")
+
+
+@contextmanager
+def printing_log() -> Iterator[None]:
+    """detect's warnings go through the console, which keeps them clear of progress bars."""
+    logger, handler = logging.getLogger("detect"), _NoteHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def print_assumptions(model: "Model") -> None:

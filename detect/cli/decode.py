@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from detect.cli.console import print_assumptions, print_json, print_note, printable, stderr
-from detect.cli.options import OUTPUT, Json, ModelName, NoSave, Output, ShowTiming, option
+from detect.cli.options import OUTPUT, TOP, Json, ModelName, NoSave, Output, ShowTiming, option
 from detect.cli.progress import Bars
 from detect.options import DEFAULT_MODEL, Options, split_options
 
@@ -65,5 +65,5 @@ def command(
     if job and job.only_file:
         print_note(f"Saved to {printable(short_path(job.only_file))}")
     if timing:
-        print_ops(stderr, detector.timing)
+        print_ops(stderr, detector.timing, TOP)
         print_stages(stderr, detector.timing.stages, perf_counter() - started)

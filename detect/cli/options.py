@@ -8,18 +8,20 @@ for all of that class's fields:
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_type_hints
 
 from typer import Option
 
 from detect.errors import InputError
-from detect.options import DEFAULTS, DeviceOptions, FilterOptions, Flag, ModelOptions, Options
+from detect.options import DEFAULTS, DeviceOptions, FilterOptions, Flag, ModelOptions, Options, TileOptions
 
-MODEL, FILTER, DEVICE, OUTPUT = "Model", "What to keep", "Device and speed", "Output"
-_PANELS = {ModelOptions: MODEL, FilterOptions: FILTER, DeviceOptions: DEVICE}
+MODEL, FILTER, DEVICE, OUTPUT, VIDEO = "Model", "What to keep", "Device and speed", "Output", "Video"
+_PANELS = {ModelOptions: MODEL, TileOptions: MODEL, FilterOptions: FILTER, DeviceOptions: DEVICE}
 
 
 def option(panel: str | None, help: str, *names: str, metavar: str = "", **settings: Any) -> Any:
@@ -43,6 +45,39 @@ Output = Annotated[
 ]
 NoSave = Annotated[bool, option(OUTPUT, "Write no annotated photos or videos.", "--no-save")]
 ShowTiming = Annotated[bool, option(DEVICE, "Print the time per op and per stage.", "--timing")]
+Top = Annotated[int, option(DEVICE, "List the N slowest ops; 0 lists all.", metavar="N", min=0)]
+TOP = 15
+TraceFile = Annotated[
+    Path | None, option(DEVICE, "Write a timeline of ops and threads, for Perfetto.", metavar="FILE.json")
+]
+
+
+@contextmanager
+def tracing_to(path: Path | None) -> Iterator[None]:
+    """Writes a trace of what happens inside, even if that is cut short."""
+    if path is None:
+        yield
+        return
+    from detect.cli.console import print_note, printable
+    from detect.outputs.timings import write_trace
+    from detect.timing import MAX_SPANS, tracing
+
+    file_to_write(path, "--trace", ".json")
+    with tracing() as spans:
+        try:
+            yield
+        finally:
+            if any(span.op for span in spans):
+                write_trace(spans, path)
+                cut = f", up to its limit of {MAX_SPANS:,} events" if len(spans) >= MAX_SPANS else ""
+                print_note(f"Saved the trace to {printable(path)}{cut}. ui.perfetto.dev opens it.")
+
+
+def file_to_write(path: Path, flag: str, suffix: str) -> Path:
+    """Checked before the work starts. The suffix keeps a forgotten file name from costing the user an input."""
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{flag} takes the name of a {suffix} file to write, not {path}.")
+    return path
 
 
 def _spelling(name: str) -> str:

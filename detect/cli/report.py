@@ -3,17 +3,20 @@
 import json
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
 from time import monotonic
+from typing import Any
 
 from rich.text import Text
 
 from detect.cli.console import print_error, print_note, printable, stderr, stdout, table
 from detect.cli.progress import REDRAW_SECONDS, Bars
 from detect.media.sources import Source
-from detect.outputs.result import Result
-from detect.pipeline.writing import Outcome
+from detect.outputs.result import Outcome, Result
+from detect.pipeline.job import Job
 
 MOST_TABLES = 5
 """Past this many photos, each gets a line in place of a table."""
@@ -36,19 +39,35 @@ def print_boxes(result: Result) -> None:
         stdout.print(table(("Label", ">Confidence", ">x1", ">y1", ">x2", ">y2"), rows))
 
 
+@dataclass
+class _Clip:
+    """What a video has shown so far."""
+
+    frames: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    """Of boxes or, when tracking, of the objects that have left."""
+    present: dict[int, str] = field(default_factory=dict)
+    crossings: Counter[tuple[int, str, str]] = field(default_factory=Counter)
+
+
 class Report:
-    def __init__(self, sources: Sequence[Source], as_json: bool, bars: Bars) -> None:
-        self._total = len(sources)
-        self._unit = "photos" if all(source.kind == "photo" for source in sources) else "files"
+    def __init__(self, job: Job, as_json: bool, bars: Bars) -> None:
+        self._total, self._is_open_ended, self._is_tracking = (
+            len(job.sources),
+            job.is_open_ended,
+            job.is_tracking,
+        )
+        self._unit = "photos" if all(source.kind == "photo" for source in job.sources) else "files"
         self._as_json, self._bars = as_json, bars
         self._lines: list[str] = []
         self._printed = 0.0
         self._on_terminal = stdout.is_terminal
-        self._in_clip: Counter[str] = Counter()
-        self._clip_frames = self._finished = self._photos = self._frames = 0
-        self.boxes: Counter[str] = Counter()
+        self._clips: dict[str, _Clip] = defaultdict(_Clip)
+        self._finished = self._photos = self._frames = 0
         self._images: Counter[str] = Counter()
-        self.failures = 0
+        self.found: Counter[str] = Counter()
+        """Boxes by class or, in a tracked video, objects."""
+        self.failures = self.truncated = self.longest_side = 0
 
     @property
     def images(self) -> int:
@@ -59,50 +78,75 @@ class Report:
         if result and self._as_json:
             self._print(json.dumps(result.as_json()))
         if result and not result.error:
-            self._count(source, result)
-        if source.kind != "photo":
-            self._follow_clip(outcome)
+            self.truncated += result.detections.truncated
+            self._images.update(set(result.detections.labels))
+            (self._add_frame if outcome.is_frame else self._add_photo)(outcome, result)
+        elif source.kind != "photo":
+            self._end_clip(source)
         if result and result.error:
             self.failures += 1
             self.flush()
             print_error(f"{printable(result.source)}: {result.error}")
         self._finished += outcome.is_last
-        if self._total > MOST_TABLES:
+        if self._is_open_ended:
+            self.flush()
+        elif self._total > MOST_TABLES:
             self._bars("Detecting", self._finished, self._total, self._unit)
 
     def add_failures(self, sources: Iterable[Source]) -> None:
         for source in sources:
-            self.add(Outcome(source, Result.failure(source.name, source.error or ""), True))
+            self.add(Outcome.failure(source, source.error or ""))
 
-    def _count(self, source: Source, result: Result) -> None:
-        labels = [box["label"] for box in result.boxes]
-        self.boxes.update(labels)
-        self._images.update(set(labels))
-        if source.kind != "photo":
-            self._frames += 1
-            self._clip_frames += 1
-            self._in_clip.update(labels)
-            return
+    def _add_photo(self, _: Outcome, result: Result) -> None:
         self._photos += 1
+        self.longest_side = max(self.longest_side, result.width, result.height)
+        self.found.update(labels := result.detections.labels)
         if self._as_json:
             return
-        if self._total <= MOST_TABLES:
+        if self._total <= MOST_TABLES and not self._is_open_ended:
             self.flush()
             print_boxes(result)
         else:
             self._print(printable(f"{result.source}: {_listed(Counter(labels).items())}"))
 
-    def _follow_clip(self, outcome: Outcome) -> None:
-        name = os.path.basename(outcome.source.name)[-30:]  # noqa: PTH119
-        if outcome.result and not outcome.is_last:
-            self._bars(name, outcome.result.frame, outcome.length, "frames")
+    def _add_frame(self, outcome: Outcome, result: Result) -> None:
+        clip, found = self._clips[outcome.source.location], result.detections
+        self._frames += 1
+        clip.frames += 1
+        self._bars(_bar_name(outcome.source), result.frame, outcome.length, "frames")
+        if not self._is_tracking:
+            clip.counts.update(found.labels)
             return
-        self._bars(name, 1, 1)
-        if self._clip_frames and not self._as_json:
-            found = _listed(self._in_clip.most_common())
-            self._print(printable(f"{outcome.source.name}: {found} in {counted(self._clip_frames, 'frame')}"))
-        self._in_clip.clear()
-        self._clip_frames = 0
+        clip.present |= {box["track_id"]: box["label"] for box in result.boxes}
+        for event in result.events:
+            if event["event"] == "left":
+                clip.counts[clip.present.pop(event["track_id"])] += 1
+            elif event["event"] == "crossed":
+                clip.crossings[event["line"], event["direction"], event["label"]] += 1
+            if not self._as_json:
+                self._print(printable(_described(event, result)))
+        if result.events:
+            self.flush()
+
+    def _end_clip(self, source: Source) -> None:
+        self._bars(_bar_name(source), 1, 1)
+        if (clip := self._clips.pop(source.location, None)) is None:
+            return
+        counts = clip.counts + Counter(clip.present.values())
+        self.found += counts
+        if self._as_json:
+            return
+        frames, listed = counted(clip.frames, "frame"), _listed(counts.most_common())
+        if self._is_tracking or not counts:
+            self._print(printable(f"{source.name}: {listed} in {frames}"))
+        else:
+            self._print(printable(f"{source.name}: boxes summed over {frames}: {listed}"))
+        for (line, direction), keys in groupby(sorted(clip.crossings), lambda key: key[:2]):
+            self._print(
+                printable(
+                    f"  line {line}, {direction}: {_listed((key[2], clip.crossings[key]) for key in keys)}"
+                )
+            )
 
     def _print(self, line: str) -> None:
         """On a terminal lines are gathered, since each write redraws the progress bar."""
@@ -117,18 +161,32 @@ class Report:
         self._printed = monotonic()
 
     def print_summary(self, seconds: float) -> None:
-        if self.images > 1 and self.boxes:
-            rows = [
-                (label, f"{count:,}", f"{self._images[label]:,}") for label, count in self.boxes.most_common()
-            ]
+        if self.images > 1 and self.found:
+            rows = [(label, f"{n:,}", f"{self._images[label]:,}") for label, n in self.found.most_common()]
+            headings = (
+                "Class",
+                ">Objects" if self._is_tracking else ">Boxes",
+                ">Images" if self._photos else ">Frames",
+            )
             console = stderr if self._as_json else stdout
             console.print()
-            console.print(table(("Class", ">Boxes", ">Frames" if not self._photos else ">Images"), rows))
+            console.print(table(headings, rows))
+            if self._frames and not self._is_tracking:
+                print_note("An object counts once in each frame that shows it. --track counts objects.")
         if self.images + self.failures > 1:
             read = [counted(n, noun) for n, noun in ((self._photos, "photo"), (self._frames, "frame")) if n]
             failed = f"; {counted(self.failures, 'input')} failed" if self.failures else ""
             pace = f"in {seconds:.1f} s ({self.images / seconds:,.1f} per second)"
             print_note(f"{' and '.join(read) or 'Nothing read'} {pace}{failed}")
+
+
+def _bar_name(source: Source) -> str:
+    return os.path.basename(source.name)[-30:]  # noqa: PTH119
+
+
+def _described(event: dict[str, Any], result: Result) -> str:
+    what = f"crossed line {event['line']} going {event['direction']}" if "line" in event else event["event"]
+    return f"{result.source} at {result.time:.2f} s: {event['label']} #{event['track_id']} {what}"
 
 
 def _listed(counts: Iterable[tuple[str, int]]) -> str:

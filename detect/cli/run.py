@@ -1,8 +1,6 @@
 """`detect SOURCE...`"""
 
-import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,19 +13,36 @@ import typer
 import detect
 from detect.cli.app import COMMANDS, INPUT_FAILED, INTERRUPTED
 from detect.cli.console import print_error, print_note, printable, stderr
-from detect.cli.options import DEVICE, FILTER, OUTPUT, Json, ModelName, NoSave, Output, ShowTiming, option
+from detect.cli.options import (
+    DEVICE,
+    FILTER,
+    OUTPUT,
+    TOP,
+    VIDEO,
+    Json,
+    ModelName,
+    NoSave,
+    Output,
+    ShowTiming,
+    Top,
+    TraceFile,
+    option,
+    tracing_to,
+)
 from detect.cli.progress import Bars
 from detect.errors import DetectError, InputError
 from detect.options import DEFAULT_MODEL, Options
 
 if TYPE_CHECKING:
     from detect.cli.report import Report
+    from detect.outputs.result import Outcome
     from detect.outputs.window import Window
     from detect.pipeline.backend import Backend
     from detect.pipeline.job import Job
     from detect.pipeline.workers import Workers
 
 _STARTING = "Waiting for a worker"
+_FORMATS = "csv, coco, yolo, yolo-conf, voc, crops, html, sorted, tracks, mot, features, timing"
 
 
 def _print_version(wanted: bool) -> bool:
@@ -45,27 +60,55 @@ def _complete_command(incomplete: str) -> list[str]:
 @dataclass(frozen=True)
 class JobFlags:
     output: Output = None
-    save: Annotated[
-        list[str] | None,
-        option(OUTPUT, "Result files too: coco, yolo, yolo-conf, voc, csv, crops.", metavar="A,B"),
-    ] = None
+    save: Annotated[list[str] | None, option(OUTPUT, f"Also: {_FORMATS}.", metavar="A,B")] = None
     no_save: NoSave = False
+    only_found: Annotated[bool, option(OUTPUT, "No copy of a photo with nothing in it.", "--only-found")] = (
+        False
+    )
+    no_labels: Annotated[bool, option(OUTPUT, "Draw boxes without labels.", "--no-labels")] = False
+    line_width: Annotated[int | None, option(OUTPUT, "In pixels. Default: by the box.", metavar="N")] = None
+    blur: Annotated[bool, option(OUTPUT, "Hide what is found, and draw nothing.", "--blur")] = False
     resume: Annotated[bool, option(OUTPUT, "Skip what an earlier run finished.", "--resume")] = False
     show: Annotated[bool, option(OUTPUT, "Show the results in a window; Q closes it.", "--show")] = False
-    stride: Annotated[int, option(FILTER, "Take every Nth frame of a video.", metavar="N")] = 1
+    zone: Annotated[
+        list[str] | None, option(FILTER, "Only what stands in this rectangle or polygon.", metavar="X,Y,X,Y")
+    ] = None
+    track: Annotated[bool, option(VIDEO, "Follow objects, and count each once.", "--track")] = False
+    line: Annotated[
+        list[str] | None, option(VIDEO, "Count crossings. Pixels, or 0%,50%,100%,50%.", metavar="X,Y,X,Y")
+    ] = None
+    stride: Annotated[int, option(VIDEO, "Take every Nth frame.", metavar="N")] = 1
+
+    @property
+    def formats(self) -> set[str]:
+        return {name.strip().lower() for names in self.save or () for name in names.split(",")} - {""}
 
     def job(self, sources: list[str]) -> "Job":
         from detect.pipeline.job import Job
 
-        formats = [name.strip().lower() for names in self.save or () for name in names.split(",")]
+        later = None
+        if "-" in sources:
+            from detect.cli.stdin import Paths
+
+            paths, at = Paths(), sources.index("-")
+            sources = [source for source in (*sources[:at], *paths.take(), *sources[at:]) if source != "-"]
+            later = None if paths.has_ended else paths.groups
         return Job(
-            _with_stdin(sources),
+            sources,
             self.output,
-            save=filter(None, formats),
+            save=self.formats,
             annotate=not self.no_save,
+            only_found=self.only_found,
             resume=self.resume,
             stride=self.stride,
             show=self.show,
+            labels=not self.no_labels,
+            line_width=self.line_width,
+            blur=self.blur,
+            zones=self.zone or (),
+            track=self.track,
+            lines=self.line or (),
+            later=later,
         )
 
 
@@ -84,6 +127,8 @@ def command(
     model: ModelName = DEFAULT_MODEL,
     as_json: Json = False,
     timing: ShowTiming = False,
+    top: Top = TOP,
+    trace: TraceFile = None,
     processes: Annotated[
         int, option(DEVICE, "Share a large folder among N, to feed a fast GPU.", metavar="N")
     ] = 1,
@@ -95,26 +140,31 @@ def command(
     """Find objects in photos and videos, on any OpenCL device.
 
     \b
-    detect photo.jpg                       a table, and a copy in ./detections
-    detect photos/ --save coco,csv         a whole folder, with result files
-    detect clip.mp4 --classes person,car   a video, with its sound kept
-    detect camera:0 --show                 live, in a window
-    detect photo.jpg -m yolov4-tiny        another model: 80 classes
+    detect photo.jpg                        a table, and a copy in ./detections
+    detect photos/ --save csv,html          a whole folder, with result files
+    detect clip.mp4 --line 0%,50%,100%,50%  count what crosses a line
+    detect street.jpg -m yunet --blur       another model; hide faces
+    detect camera:0 --show                  live, in a window
     """
     from detect.cli.report import Report
+    from detect.cli.summary import print_advice, print_ending
     from detect.outputs.window import Window
     from detect.pipeline.backend import Threads
 
     started = perf_counter()
     has_workers = bool(scheduler) or processes != 1
-    if has_workers and (job_flags.show or timing or (scheduler and processes != 1)):
-        raise InputError("--scheduler and --processes go neither together nor with --show or --timing.")
+    is_profiled = timing or trace is not None or "timing" in job_flags.formats
+    if has_workers and (job_flags.show or is_profiled or (scheduler and processes != 1)):
+        raise InputError("--scheduler and --processes go neither together nor with --show or timing.")
+    options["features"] = "features" in job_flags.formats
     job = job_flags.job(sources)
     with ExitStack() as stack:
+        stack.enter_context(tracing_to(trace))
         bars = stack.enter_context(Bars())
-        report = Report(job.sources, as_json, bars)
-        if all(source.error for source in job.sources):
+        report = Report(job, as_json, bars)
+        if job.sources and all(source.error for source in job.sources) and not job.is_open_ended:
             report.add_failures(job.sources)
+            print_ending(job, report)
             raise typer.Exit(INPUT_FAILED)
         window = stack.enter_context(closing(Window())) if job_flags.show else None
         backend: Backend
@@ -124,33 +174,23 @@ def command(
             bars(_STARTING, 1, 1)
         else:
             job.read_ahead()
-            detector = detect.Detector(model, timing=timing, on_progress=bars, **options)
+            detector = detect.Detector(model, timing=is_profiled, on_progress=bars, **options)
             backend = Threads(detector)
         for assumption in backend.assumptions:
             print_note(assumption)
         loaded = perf_counter()
-        _follow(job, backend, report, window)
+        _follow(job, backend, report, window, bars)
     report.print_summary(perf_counter() - loaded)
-    if report.images and not report.boxes:
-        print_note(_advice(model, options["conf"], len(backend.classes)))
-    _print_ending(job, report)
+    print_advice(report, backend, model, options)
+    print_ending(job, report)
     if timing:
         from detect.cli.timing import print_ops, print_stages
 
         print_note(f"\nTiming on {detector.device_name}", "bold")
-        print_ops(stderr, detector.timing)
+        print_ops(stderr, detector.timing, top)
         print_stages(stderr, detector.timing.stages | job.timing.stages, perf_counter() - started)
-    raise typer.Exit(INTERRUPTED if not job.is_complete else INPUT_FAILED if report.failures else 0)
-
-
-def _with_stdin(sources: list[str]) -> Iterator[str]:
-    for source in sources:
-        if source == "-":
-            data = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
-            for line in filter(bytes.strip, data.split(b"\0") if b"\0" in data else data.splitlines()):
-                yield os.fsdecode(line if os.path.lexists(line) else line.strip())
-        else:
-            yield source
+    has_failed = report.failures or job.unwritten
+    raise typer.Exit(INTERRUPTED if not job.is_complete else INPUT_FAILED if has_failed else 0)
 
 
 def _workers(scheduler: str | None, processes: int, model: str, settings: Options) -> "Workers":
@@ -160,17 +200,14 @@ def _workers(scheduler: str | None, processes: int, model: str, settings: Option
     return Cluster(scheduler, model, **settings) if scheduler else Processes(processes, model, **settings)
 
 
-def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | None") -> None:
+def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | None", bars: Bars) -> None:
     try:
-        with _stopping_on_signals(job.stop), closing(job.outcomes(backend)) as outcomes:
+        with _stopping_on_signals(job.stop), closing(job.outcomes(backend, bars)) as outcomes:
             for outcome in outcomes:
                 report.add(outcome)
-                if window and outcome.result and outcome.result.pixels is not None:
-                    window.show_frame(
-                        outcome.result.pixels, printable(outcome.source.name), outcome.result.time
-                    )
-                    if window.dismissed:
-                        job.stop()
+                if window and not job.is_stopped:
+                    report.flush()
+                    _show(window, outcome, job)
         report.flush()
     except BrokenPipeError:
         raise
@@ -183,13 +220,30 @@ def _follow(job: "Job", backend: "Backend", report: "Report", window: "Window | 
         raise typer.Exit(INPUT_FAILED) from None
 
 
+def _show(window: "Window", outcome: "Outcome", job: "Job") -> None:
+    result, title = outcome.result, printable(outcome.source.name)
+    if result is None or result.pixels is None:
+        return
+    if outcome.is_frame:
+        window.show_frame(result.pixels, title, None if outcome.is_live else result.time)
+    else:
+        window.show_photo(result.pixels, title, lambda: job.is_stopped)
+    if window.dismissed:
+        job.stop()
+
+
 @contextmanager
 def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     """The first Ctrl-C lets the files under way be finished; a second does not wait."""
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    from detect.pipeline.threads import STOP_SIGNALS
+
+    is_main = threading.current_thread() is threading.main_thread()
+    # nohup has the hang-up ignored, and so it stays.
+    signals = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) != signal.SIG_IGN]
 
     def on_signal(number: int, _: object) -> None:
-        signal.signal(number, signal.default_int_handler)
+        if number == signal.SIGINT:  # `timeout` sends its signal twice
+            signal.signal(number, signal.default_int_handler)
         stop()
 
     before = {number: signal.signal(number, on_signal) for number in signals}
@@ -198,26 +252,3 @@ def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _advice(model: str, conf: float, classes: int) -> str:
-    advice = f"Nothing was found above a confidence of {conf:g}; --conf lowers that."
-    if model.startswith("builtin-"):
-        advice += (
-            f" {model} knows {classes} classes: people, and some animals, vehicles and furniture."
-            " For 80 classes, add -m yolov4-tiny"
-        )
-    return advice
-
-
-def _print_ending(job: "Job", report: "Report") -> None:
-    from detect.cli.report import counted, short_path
-
-    if job.skipped:
-        print_note(f"Skipped {counted(job.skipped, 'input')} that an earlier run finished.")
-    if job.obstacle:
-        print_note(f"{printable(job.obstacle)} is not detect's to overwrite, so results are in a subfolder.")
-    if job.output and report.images:
-        print_note(f"Saved to {printable(short_path(job.only_file or job.output))}")
-    if not job.is_complete:
-        print_note("Stopped early." + (" Add --resume to go on from here." if job.output else ""), "yellow")

@@ -106,7 +106,9 @@ RESIZE = Struct(
     **_all(("float", 3), "mean scale"),
 )
 THRESHOLDS = Struct("Thresholds", confidence="float", iou="float")  # then an int per class: is it wanted?
-NMS_PARAMS = Struct("NmsParams", **_all("float", "eta diou_beta inclusive"), centred="int", top_k="int")
+NMS_PARAMS = Struct(
+    "NmsParams", **_all("float", "eta diou_beta inclusive"), **_all("int", "centred top_k agnostic")
+)
 ROI_PARAMS = Struct(
     "RoiParams",
     scale="float",

@@ -9,7 +9,7 @@ from detect.errors import InputError
 from detect.evaluation.dataset import Dataset, Label, LabelledPhoto, corners, parsing, stated_size
 
 
-def read_coco(path: Path, images: Path | None = None) -> Dataset:
+def read_coco(path: Path, images: Path | None = None, needs_photos: bool = True) -> Dataset:
     with parsing(path, "a COCO annotation file"):
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
@@ -26,12 +26,13 @@ def read_coco(path: Path, images: Path | None = None) -> Dataset:
             labels[image].append(_label(annotation, class_ids[category]))
 
         files = [str(entry["file_name"]).replace("\\", "/") for entry in entries.values()]
-        folder = images or _photo_folder(path, files)
+        folder = images or _photo_folder(path, files, needs_photos)
         photos = [
             LabelledPhoto(folder / file, labels[image], stated_size(entry.get("width"), entry.get("height")))
             for file, (image, entry) in zip(files, entries.items(), strict=True)
         ]
-        return Dataset([str(category["name"]) for category in categories.values()], photos, "coco")
+        names = [str(category["name"]) for category in categories.values()]
+        return Dataset(names, photos, "coco", coco_ids=(list(entries), list(categories)))
 
 
 def _by_id(content: dict[str, Any], key: str) -> dict[Any, Any]:
@@ -49,13 +50,15 @@ def _label(annotation: Any, class_id: int) -> Label:
     return Label(class_id, box, is_crowd, area=float(annotation.get("area") or 0))
 
 
-def _photo_folder(path: Path, files: list[str]) -> Path:
+def _photo_folder(path: Path, files: list[str], required: bool) -> Path:
     """The photos lie beside the file, or as in COCO's download: annotations/instances_X.json and X/."""
     split = path.stem.rpartition("_")[2]
     parents = (path.parent, path.absolute().parent.parent)
     for parent, name in product(parents, (split, f"images/{split}", "images", "")):
         if not files or any((parent / name / file).is_file() for file in files[:20]):
             return parent / name
+    if not required:
+        return path.parent
     raise InputError(
         f"The photos of {path}, such as {files[0]}, are not near it: give their folder as --images."
     )

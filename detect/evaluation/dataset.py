@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from detect.errors import InputError
 from detect.media.sources import PHOTO_SUFFIXES
@@ -18,7 +18,7 @@ _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, SyntaxError, O
 
 
 class Label(NamedTuple):
-    """One object that a person marked."""
+    """One object that is there to be found."""
 
     class_id: int
     xyxy: Box
@@ -43,6 +43,9 @@ class Dataset:
     metric: Metric
     fractional: bool = False
     """Whether corners are fractions of a size that only the photo itself can tell."""
+
+    coco_ids: tuple[Sequence[Any], Sequence[Any]] | None = None
+    """What a COCO file calls each photo, and each class."""
 
     @property
     def confidence(self) -> float:

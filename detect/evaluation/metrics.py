@@ -1,75 +1,117 @@
-"""Average precision, as PASCAL VOC 2007 and as COCO define it. Figures run from 0 to 1."""
+"""Precision and recall, and their average as PASCAL VOC 2007 and as COCO define it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from detect.arrays import Array
 from detect.detections import Detections
 from detect.evaluation.dataset import Label
+from detect.evaluation.matching import IGNORED, TRUE_POSITIVE, Matches, match
 
 type GroundTruth = Sequence[Sequence[Label]]
 """Each photo's labels."""
 type Metrics = dict[str, float | None]
 
-MIN_IOU = 0.5
-TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
+
+class OperatingPoint(NamedTuple):
+    """Precision, recall and F1 in percent, of the boxes above `best_conf`. That is None if no box is right."""
+
+    precision: float = 0.0
+    recall: float = 0.0
+    f1: float = 0.0
+    best_conf: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Precision and recall, from 0 to 1, as boxes are added one by one, best first."""
+
+    confidence: Array
+    true_positives: Array
+    """How many there are so far."""
+    objects: int
+
+    @property
+    def precision(self) -> Array:
+        return self.true_positives / np.arange(1, len(self.confidence) + 1)
+
+    @property
+    def recall(self) -> Array:
+        return self.true_positives / self.objects
+
+    @property
+    def f1(self) -> Array:
+        boxes = np.arange(1, len(self.confidence) + 1)
+        return np.asarray(2 * self.true_positives / (boxes + self.objects))
+
+    @property
+    def eleven_point_ap(self) -> float | None:
+        """None if there is no object to find."""
+        if not self.objects:
+            return None
+        precision = self.precision
+        has_recall = (10 * self.true_positives >= tenths * self.objects for tenths in range(11))
+        return fmean(precision[reached].max(initial=0) for reached in has_recall)
+
+    @cached_property
+    def best(self) -> OperatingPoint:
+        next_confidence = np.pad(self.confidence, (0, 1))[1:]
+        f1 = self.f1 * (self.confidence > next_confidence)  # no threshold parts boxes of equal confidence
+        if not f1.any():
+            return OperatingPoint()
+        last = f1.argmax()
+        precision, recall, best_f1 = (100 * float(row[last]) for row in (self.precision, self.recall, f1))
+        conf = _shortest_between(float(next_confidence[last]), float(self.confidence[last]))
+        return OperatingPoint(precision, recall, best_f1, conf)
+
+
+def _shortest_between(dropped: float, kept: float) -> float:
+    """A threshold of few decimals that parts two confidences, as a device compares them."""
+    for decimals in range(2, 10):
+        threshold = math.floor((dropped + kept) / 2 * 10**decimals + 0.5) / 10**decimals
+        if np.float32(dropped) <= np.float32(threshold) < np.float32(kept):
+            return float(threshold)
+    return dropped
+
+
+def curves(
+    truth: GroundTruth, detections: Sequence[Detections], matches: Sequence[Matches], classes: int
+) -> tuple[list[Curve], Curve]:
+    """Each class's, and that of all their boxes together."""
+    outcome = np.concatenate([photo.outcome for photo in matches])
+    class_id = np.concatenate([photo.class_id for photo in detections])
+    confidence = np.concatenate([photo.confidence for photo in detections])
+    best_first = np.argsort(-confidence, kind="stable")
+    best_first = best_first[outcome[best_first] != IGNORED]
+    objects = Counter(label.class_id for labels in truth for label in labels if not label.ignored)
+
+    def curve(rows: Array, objects: int) -> Curve:
+        return Curve(confidence[rows], np.cumsum(outcome[rows] == TRUE_POSITIVE), objects)
+
+    ranked_classes = class_id[best_first]
+    by_class = [curve(best_first[ranked_classes == index], objects[index]) for index in range(classes)]
+    return by_class, curve(best_first, objects.total())
 
 
 def voc07_average_precisions(
     truth: GroundTruth, detections: Sequence[Detections], classes: int
 ) -> list[float | None]:
-    """The 11-point AP of each class; None for a class with no object to find."""
-    outcome = np.concatenate([_match(*photo) for photo in zip(truth, detections, strict=True)])
-    class_id = np.concatenate([photo.class_id for photo in detections])
-    best_first = np.argsort(-np.concatenate([photo.confidence for photo in detections]), kind="stable")
-    outcome, class_id = outcome[best_first], class_id[best_first]
-    labelled_classes = [label.class_id for labels in truth for label in labels if not label.ignored]
-    objects = Counter(labelled_classes)
-    return [_eleven_point_ap(outcome[class_id == index], objects[index]) for index in range(classes)]
-
-
-def _match(labels: Sequence[Label], detections: Detections) -> Array:
-    """The outcome of each of a photo's detections. A second one of the same object is a false positive."""
-    outcome = np.full(len(detections), FALSE_POSITIVE, np.int8)
-    if not labels:
-        return outcome
-    iou = _iou(detections.xyxy[:, None], np.array([label.xyxy for label in labels]))
-    iou *= detections.class_id[:, None] == [label.class_id for label in labels]
-    matched = set()
-    for row in np.flatnonzero(iou.max(axis=1) >= MIN_IOU):
-        best = iou[row].argmax()
-        if labels[best].ignored:
-            outcome[row] = IGNORED
-        elif best not in matched:
-            outcome[row] = TRUE_POSITIVE
-        matched.add(best)
-    return outcome
-
-
-def _iou(a: Array, b: Array) -> Array:
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    intersection = sides.clip(0).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - intersection
-    return np.asarray(intersection / np.maximum(union, 1e-9))
-
-
-def _eleven_point_ap(outcome: Array, objects: int) -> float | None:
-    if not objects:
-        return None
-    true_positives = np.cumsum(outcome[outcome != IGNORED] == TRUE_POSITIVE)
-    precision = true_positives / np.arange(1, len(true_positives) + 1)
-    has_recall = (10 * true_positives >= tenths * objects for tenths in range(11))
-    return fmean(precision[reached].max(initial=0) for reached in has_recall)
+    """Each class's, from 0 to 1."""
+    matches = [match(labels, boxes, "voc07") for labels, boxes in zip(truth, detections, strict=True)]
+    return [curve.eleven_point_ap for curve in curves(truth, detections, matches, classes)[0]]
 
 
 def coco_average_precisions(
     truth: GroundTruth, detections: Sequence[Detections], classes: int
 ) -> list[Metrics]:
-    """Each class's figures, by faster-coco-eval; None where it has no object to find."""
+    """Each class's figures from 0 to 1, by faster-coco-eval; None where it has no object to find."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     def as_coco(rows: list[dict[str, Any]]) -> Any:

@@ -1,98 +1,147 @@
-"""Runs a detector over a data set and scores what it finds."""
+"""Sets predictions against labels."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from heapq import nlargest
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-import detect
 from detect.detections import Detections
 from detect.errors import InputError
-from detect.evaluation.dataset import Dataset, Label, LabelledPhoto, Metric
-from detect.evaluation.metrics import GroundTruth, Metrics, coco_average_precisions, voc07_average_precisions
-from detect.media.sources import find_sources
+from detect.evaluation.dataset import Dataset, Label, LabelledPhoto
+from detect.evaluation.matching import FALSE_POSITIVE, TRUE_POSITIVE, Matches, match, misnamed
+from detect.evaluation.metrics import Metrics, coco_average_precisions, curves
+from detect.evaluation.predictions import SavedPredictions, detected
+from detect.evaluation.report import ClassScore, PhotoErrors, Report
 from detect.outputs.result import Result
 
 if TYPE_CHECKING:
     from detect.detector import Detector
 
+type OnProgress = Callable[[int, int], None]
+
+WORST_PHOTOS = 20
+_HIGH_CUT_OFF = 0.05
 # Where VOC's and Darknet's word differs from COCO's.
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-@dataclass(frozen=True)
-class ClassScore:
-    name: str
-    objects: int
-    metrics: Metrics
-    """`ap`, and for COCO its variants, in percent."""
-
-
-@dataclass(frozen=True)
-class Report:
-    metric: Metric
-    photos: int
-    classes: Sequence[ClassScore]
-    unknown: Sequence[str]
-    """Labelled classes that the model lacks. They count in no figure."""
-    failures: Sequence[str]
-    """Why each photo that could not be used failed. Its objects count as missed."""
-
-    @property
-    def map(self) -> float:
-        """The mean of the classes' `ap`, in percent."""
-        return self.means["ap"] or 0.0
-
-    @property
-    def means(self) -> Metrics:
-        columns = {key: [row.metrics[key] for row in self.classes] for key in self.classes[0].metrics}
-        known = {key: [value for value in column if value is not None] for key, column in columns.items()}
-        return {key: fmean(values) if values else None for key, values in known.items()}
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            **{f"m{key}": value for key, value in self.means.items()},
-            "metric": self.metric,
-            "photos": self.photos,
-            "classes": [{"name": row.name, "objects": row.objects, **row.metrics} for row in self.classes],
-            "unknown_classes": list(self.unknown),
-            "failures": list(self.failures),
-        }
-
-
-def evaluate(
-    detector: "Detector", dataset: Dataset, on_progress: Callable[[int, int], None] = lambda *_: None
-) -> Report:
+def evaluate(detector: "Detector", dataset: Dataset, on_progress: OnProgress = lambda *_: None) -> Report:
     """Give the detector a low `conf`, such as `dataset.confidence`: AP counts the unsure boxes too."""
+    sought = [detector.names[index] for index in detector.settings["classes"] or range(len(detector.names))]
+    return _score(dataset, detected(detector, dataset.photos), detector.names, sought, on_progress)
+
+
+def evaluate_saved(
+    path: str | PathLike[str],
+    dataset: Dataset,
+    *,
+    conf: float | None = None,
+    classes: Iterable[str] | None = None,
+) -> Report:
+    """Scores a file of predictions. Unless it lists its model's classes, every labelled class is scored."""
+    saved = SavedPredictions(Path(path), dataset)
+    names = saved.names if saved.model_classes else [*saved.names, *dataset.names]
+    sought = list(classes or names)
+    if -1 in (places := positions(sought, names)):
+        raise InputError(f"There is no class called {sought[places.index(-1)]!r} in {path}.")
+    report = _score(dataset, saved.results(-1 if conf is None else conf), names, sought, lambda *_: None)
+    notes = []
+    if saved.unused:
+        notes.append(f"{saved.unused:,} of the photos in {path} are not in the data set, and were left out.")
+    if absent := [row.name for row in report.classes if positions([row.name], saved.names) == [-1]]:
+        notes.append(
+            f"With no box in {path}, these score 0 (--classes narrows the list): {_first_few(absent)}."
+        )
+    if saved.least_confidence > max(_HIGH_CUT_OFF, conf or 0):
+        notes.append(
+            f"{path} has no box below a confidence of {saved.least_confidence:.2g}, which lowers AP. "
+            f"For the model's own AP, save its boxes with --conf {dataset.confidence}."
+        )
+    return replace(report, notes=notes)
+
+
+def _score(
+    dataset: Dataset,
+    results: Iterable[Result],
+    model_names: Sequence[str],
+    sought: Sequence[str],
+    on_progress: OnProgress,
+) -> Report:
     objects = _object_counts(dataset)
-    names, unknown = _shared_classes(list(objects), detector)
-    from_model, from_labels = np.array(positions(detector.names, names)), positions(dataset.names, names)
-    truth, found, failures = [], [], []
-    for photo, result in zip(dataset.photos, _results(detector, dataset.photos), strict=True):
+    scored, unknown = _shared_classes(list(objects), model_names, sought)
+    # The model's other classes follow. Nobody labelled them, so their boxes count only as confusions.
+    names = scored + [name for name, at in zip(sought, positions(sought, scored), strict=True) if at < 0]
+    from_model, from_labels = np.array(positions(model_names, names)), positions(dataset.names, scored)
+    truth, everything, failures = [], [], {}
+    for index, (photo, result) in enumerate(zip(dataset.photos, results, strict=True)):
         if error := result.error or _size_mismatch(photo, result):
-            failures.append(f"{photo.path}: {error}")
+            failures[index] = f"{photo.path}: {error}"
             result = Result.failure(result.source, error)
         boxes = replace(result.detections, class_id=from_model[result.detections.class_id], names=names)
-        found.append(boxes[boxes.class_id >= 0])
+        everything.append(boxes[boxes.class_id >= 0])
         unit = (result.width or 1, result.height or 1) if dataset.fractional else (1, 1)
         truth.append(_scored_labels(photo.labels, from_labels, unit))
-        on_progress(len(found), len(dataset.photos))
-    scores = _average_precisions(dataset.metric, truth, found, len(names))
-    classes = [ClassScore(name, objects[name], row) for name, row in zip(names, scores, strict=True)]
-    return Report(dataset.metric, len(found), classes, unknown, failures)
+        on_progress(index + 1, len(dataset.photos))
+
+    detections = [boxes[boxes.class_id < len(scored)] for boxes in everything]
+    matches = [match(labels, boxes, dataset.metric) for labels, boxes in zip(truth, detections, strict=True)]
+    by_class, overall = curves(truth, detections, matches, len(scored))
+    precisions: list[Metrics] = [{"ap": curve.eleven_point_ap} for curve in by_class]
+    if dataset.metric == "coco":
+        precisions = coco_average_precisions(truth, detections, len(scored))
+    classes = [
+        ClassScore(name, objects[name], {key: value and 100 * value for key, value in row.items()}, curve)
+        for name, row, curve in zip(scored, precisions, by_class, strict=True)
+    ]
+
+    conf = np.float32(overall.best.best_conf or 0)
+    confusions: Counter[tuple[str | None, str | None]] = Counter()
+    errors = []
+    for index, photo in enumerate(dataset.photos):
+        errors.append(_errors(photo.path, truth[index], detections[index], matches[index], conf))
+        boxes = everything[index]
+        unscored = boxes[(boxes.class_id >= len(scored)) & (boxes.confidence > conf)]
+        confusions.update(_confusions(errors[-1], unscored))
+    readable = (photo for index, photo in enumerate(errors) if photo.count and index not in failures)
+    worst = nlargest(WORST_PHOTOS, readable, key=lambda photo: photo.count)
+    return Report(
+        dataset.metric, len(truth), classes, overall, confusions, worst, unknown, [*failures.values()]
+    )
 
 
-def _results(detector: "Detector", photos: Sequence[LabelledPhoto]) -> Iterator[Result]:
-    """One for each photo. A name in a label file must not be taken for a folder, a wildcard or a video."""
-    paths = [photo.path.absolute() for photo in photos]
-    usable = {path for path in paths if path.is_file() and next(find_sources(path)).kind == "photo"}
-    results = detect.stream(detector, [path for path in paths if path in usable])
-    for path in paths:
-        yield next(results) if path in usable else Result.failure(str(path), "there is no such photo")
+def _errors(
+    path: Path, labels: Sequence[Label], detections: Detections, matches: Matches, conf: np.float32
+) -> PhotoErrors:
+    is_kept = detections.confidence > conf
+    unfound = (label for label, found_at in zip(labels, matches.confidence, strict=True) if found_at <= conf)
+    return PhotoErrors(
+        path,
+        missed=[label for label in unfound if not label.ignored],
+        false_positives=detections[is_kept & (matches.outcome == FALSE_POSITIVE)],
+        true_positives=detections[is_kept & (matches.outcome == TRUE_POSITIVE)],
+    )
+
+
+def _confusions(photo: PhotoErrors, unscored: Detections) -> list[tuple[str | None, str | None]]:
+    """A pair of labelled and predicted class for each object, and for each false box that lies on none."""
+    pairs: list[tuple[str | None, str | None]] = [(name, name) for name in photo.true_positives.labels]
+    missed = list(photo.missed)
+    for boxes in (photo.false_positives, unscored):
+        label_of = {row: label for label, row in misnamed(missed, boxes)}
+        for row, name in enumerate(boxes.labels):
+            if row in label_of:
+                pairs.append((boxes.names[missed[label_of[row]].class_id], name))
+            elif boxes is not unscored:
+                pairs.append((None, name))
+        claimed = set(label_of.values())
+        missed = [label for index, label in enumerate(missed) if index not in claimed]
+    return pairs + [(unscored.names[label.class_id], None) for label in missed]
 
 
 def _size_mismatch(photo: LabelledPhoto, result: Result) -> str | None:
@@ -122,10 +171,11 @@ def _object_counts(dataset: Dataset) -> dict[str, int]:
     return {dataset.names[class_id]: counts[class_id] for class_id in sorted(counts)}
 
 
-def _shared_classes(labelled: list[str], detector: "Detector") -> tuple[list[str], list[str]]:
-    """The labelled classes that the detector looks for, and those that its model lacks."""
-    sought = [detector.names[index] for index in detector.settings["classes"] or range(len(detector.names))]
-    known, wanted = set(map(_normalised, detector.names)), set(map(_normalised, sought))
+def _shared_classes(
+    labelled: list[str], model_names: Sequence[str], sought: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The labelled classes that are sought, and those that the model lacks."""
+    known, wanted = set(map(_normalised, model_names)), set(map(_normalised, sought))
     shared = [name for name in labelled if _normalised(name) in wanted]
     if not shared:
         raise InputError(
@@ -147,13 +197,3 @@ def _scored_labels(labels: Sequence[Label], class_ids: Sequence[int], unit: tupl
             xyxy = np.multiply(label.xyxy, (*unit, *unit)).tolist()
             scored.append(label._replace(class_id=class_id, xyxy=tuple(xyxy)))
     return scored
-
-
-def _average_precisions(
-    metric: Metric, truth: GroundTruth, found: Sequence[Detections], classes: int
-) -> list[Metrics]:
-    if metric == "coco":
-        scores = coco_average_precisions(truth, found, classes)
-    else:
-        scores = [{"ap": ap} for ap in voc07_average_precisions(truth, found, classes)]
-    return [{key: value and 100 * value for key, value in row.items()} for row in scores]

@@ -7,8 +7,8 @@ from detect.graph.graph import Graph, Node
 from detect.graph.movement import Identity, Reshape
 from detect.graph.op import DType, Op, Shape, require, show
 
-COUNT, INDICES, BOXES, SCORES, KEYPOINTS = (
-    f"output:{name}" for name in ("count", "indices", "boxes", "scores", "keypoints")
+COUNT, INDICES, BOXES, SCORES, KEYPOINTS, FEATURES = (
+    f"output:{name}" for name in ("count", "indices", "boxes", "scores", "keypoints", "features")
 )
 """A model's outputs, as `add_outputs` names them."""
 
@@ -39,6 +39,8 @@ class Nms(Op):
     """The classes that take part; None for all."""
     best_class_only: bool = False
     """Each box is a candidate for its highest-scoring class alone."""
+    agnostic: bool = False
+    """Boxes suppress those of other classes too."""
     inclusive: bool = False
     """Sides count x2 - x1 + 1, as in Faster R-CNN."""
     diou_beta: float | None = None

@@ -6,7 +6,7 @@ scaled coordinate is NaN or beyond 2²⁰.
 
 from typing import Literal
 
-from detect.graph.op import Op, Pair, Shape, feature_map, require, show
+from detect.graph.op import DType, Op, Pair, Shape, feature_map, require, show
 
 MAX_BINS = 1024
 MAX_SAMPLING_RATIO = 64
@@ -29,6 +29,30 @@ class RoiOp(Op):
         )
         require(self.spatial_scale > 0, "needs a positive spatial scale")
         return rois[0], feature_map(source)[1], *self.output_size
+
+
+class RoisOnMap(Op):
+    """A model's kept boxes become rows for the ops here, in a map's cells. Unused slots get batch -1.
+
+    Takes the (batch, slots, 4) corners, their count per image, the image info, the map and the image.
+    """
+
+    shape_only_inputs = (3, 4)
+
+    fractions: bool
+    """Whether the corners are fractions of the image, and not pixels before zooming."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        batch, slots, _ = inputs[0]
+        return batch * slots, 5
+
+    def dtype(self, *inputs: DType) -> DType:
+        return "float32"
+
+    def scales(self, map: Shape, image: Shape) -> tuple[float, float]:
+        """Across and down."""
+        height, width = (1, 1) if self.fractions else image[2:]
+        return map[3] / width, map[2] / height
 
 
 class RoiPool(RoiOp):

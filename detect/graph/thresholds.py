@@ -9,13 +9,14 @@ from detect.graph.nms import Nms, nms_nodes
 
 @dataclass(frozen=True)
 class Thresholds:
-    """A run hands these to the device. Only `max_det`, which sizes the outputs, needs a plan of its own."""
+    """A run hands these to the device. Only `max_det` and `agnostic` need a plan of their own."""
 
     conf: float
     max_det: int
     iou: float | None = None
     """None for the model's own."""
     classes: tuple[int, ...] | None = None
+    agnostic: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("confidence", self.conf), ("IoU", self.iou or 0)):
@@ -32,6 +33,7 @@ class Thresholds:
             confidence=self.conf,
             iou=op.iou if self.iou is None else self.iou,
             classes=self.classes,
+            agnostic=self.agnostic,
             max_kept=self.max_det,
             top_k=op.top_k and max(op.top_k, self.max_det),
         )

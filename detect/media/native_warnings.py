@@ -82,9 +82,10 @@ _creating = Lock()
 def capture() -> None:
     """Moves `sys.stderr` to a descriptor of its own, which leaves descriptor 2 free to be redirected."""
     global _stderr_copy
-    if sys.stderr is not None and sys.stderr is sys.__stderr__:
+    stderr = sys.__stderr__
+    if stderr is not None and stderr is sys.stderr:
         _stderr_copy = os.dup(_STDERR)
-        sys.stderr = os.fdopen(_stderr_copy, "w", 1, sys.stderr.encoding, sys.stderr.errors)
+        sys.stderr = os.fdopen(_stderr_copy, "w", 1, stderr.encoding, stderr.errors)
 
 
 def call[T](decode: Callable[[], T]) -> tuple[T, list[str]]:

@@ -39,6 +39,16 @@ def upright(pixels: Pixels, orientation: int | None) -> Pixels:
     return cast(Pixels, turned)
 
 
+def shrunk(pixels: Pixels, side: int) -> Pixels:
+    """A copy whose longer side is at most `side`."""
+    height, width = pixels.shape[:2]
+    scale = min(side / max(width, height), 1)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    # A mean of a few samples is smooth enough, and far quicker than one of every pixel.
+    sampled = cv2.resize(pixels, (2 * size[0], 2 * size[1])) if scale < 0.5 else pixels
+    return cast(Pixels, cv2.resize(sampled, size, interpolation=cv2.INTER_AREA))
+
+
 def to_bgr(samples: Array) -> Pixels:
     """From grey, BGR or BGRA of any numeric type. Deep samples are scaled by the range that they use."""
     pixels = _to_8bit(samples)
@@ -116,7 +126,7 @@ def _to_linear(transfer: int) -> NDArray[np.uint16]:
     light = (_pq_nits(signal) if transfer == PQ else _hlg_nits(signal)) / _REFERENCE_WHITE_NITS
     excess = np.maximum(light - _KNEE, 0) / (1 - _KNEE)
     mapped = np.minimum(light, _KNEE) + (1 - _KNEE) * excess / (1 + excess)  # Reinhard's curve above the knee
-    return np.round(65535 * mapped).astype(np.uint16)
+    return np.asarray(np.round(65535 * mapped), np.uint16)
 
 
 @cache

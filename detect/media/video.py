@@ -31,7 +31,7 @@ _TS_PACKET_SIZES = (188, 192, 204)
 _MILLISECOND = Fraction(1, 1000)
 _LIVE_SOUND_PACKETS = 2000
 _NO_PICTURE = "there is no picture in it that can be decoded"
-_ORIENTATIONS = {
+_ORIENTATIONS: dict[tuple[int, ...], int] = {
     (-1, 0, 0, 1): 2,
     (-1, 0, 0, -1): 3,
     (1, 0, 0, -1): 4,
@@ -130,7 +130,7 @@ class Clip:
             return False
         if not self._format_name.endswith(("_pipe", "image2")):
             return self._container.metadata.get("major_brand") in _PHOTO_BRANDS
-        first = []
+        first: list[Any] = []
         with suppress(av.FFmpegError, OSError):
             first.extend(islice(self._packets, 2))
         self._packets = chain(first, self._packets)

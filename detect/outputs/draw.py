@@ -12,7 +12,6 @@ import numpy as np
 from detect.arrays import Array, Floats, Pixels
 from detect.detections import Detections
 from detect.media.images import ImageLike, Order, load_image
-from detect.outputs.blur import blur
 from detect.outputs.lettering import STRIP_HEIGHT, Colour, can_write, text_strip
 from detect.outputs.placement import Placer, Rect, area, overlap
 from detect.outputs.style import Style
@@ -48,7 +47,7 @@ _COCO_SKELETON = (
 
 
 @overload
-def draw(
+def draw(  # type: ignore[overload-overlap]
     image: Array, found: Detections, *, labels: bool = ..., line_width: int | None = ..., order: Order = ...
 ) -> Pixels: ...
 @overload
@@ -85,12 +84,9 @@ def draw(
 
 def annotate(pixels: Pixels, found: Detections, style: Style) -> None:
     """Turns contiguous BGR pixels into their annotated copy."""
-    if style.blur:
-        blur(pixels, found.xyxy)
-        return
     height, width = pixels.shape[:2]
-    for zone in style.zones:
-        _draw_zone(pixels, zone.in_pixels(width, height))
+    for shape in (*style.zones, *style.lines):
+        _draw_shape(pixels, shape.in_pixels(width, height))
     _draw_objects(pixels, found, style)
 
 
@@ -114,7 +110,7 @@ def paste(pixels: Pixels, strip: Pixels, left: int, top: int) -> None:
     target[:] = strip[: target.shape[0], : target.shape[1]]
 
 
-def _draw_zone(pixels: Pixels, polygon: Floats) -> None:
+def _draw_shape(pixels: Pixels, polygon: Floats) -> None:
     """White on dark, which shows on any background."""
     height, width = pixels.shape[:2]
     line = max(text_size(width, height) // 12, 1)
@@ -202,7 +198,9 @@ def _draw_labels(
 def _label_words(found: Detections) -> list[list[str]]:
     """Each is rendered on its own, so that it can be kept for other labels."""
     rows = zip(found.class_id.tolist(), found.confidence.tolist(), strict=True)
-    labels = [[_name(found.names[class_id], class_id), f"{confidence:.0%}"] for class_id, confidence in rows]
+    labels = [
+        [drawn_name(found.names[class_id], class_id), f"{confidence:.0%}"] for class_id, confidence in rows
+    ]
     if found.track_id is not None:
         for label, track_id in zip(labels, found.track_id.tolist(), strict=True):
             label.insert(1, f"#{track_id}")
@@ -210,7 +208,7 @@ def _label_words(found: Detections) -> list[list[str]]:
 
 
 @lru_cache(2048)
-def _name(name: str, class_id: int) -> str:
+def drawn_name(name: str, class_id: int) -> str:
     return name if can_write(name) else f"class {class_id}"
 
 
@@ -225,7 +223,7 @@ def _draw_legend(pixels: Pixels, found: Detections) -> list[Rect]:
     left, row = 0, 1
     for position, (class_id, count) in enumerate(counts):
         background = colour(class_id) if found.track_id is None else DARK
-        entry = text_strip(f" {count:,} {_name(found.names[class_id], class_id)} ", background, size)
+        entry = text_strip(f" {count:,} {drawn_name(found.names[class_id], class_id)} ", background, size)
         if left and left + entry.shape[1] > width and row < row_count:
             left, row = 0, row + 1
         if row > row_count:

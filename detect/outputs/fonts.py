@@ -59,5 +59,5 @@ def _font_files() -> list[Path]:
         name = path.stem.lower()
         return any(style in name for style in _STYLES), "sans" not in name, len(name), name
 
-    folders = (Path(os.path.expanduser(os.path.expandvars(folder))) for folder in _FOLDERS)  # noqa: PTH111
+    folders = (Path(os.path.expanduser(os.path.expandvars(folder))) for folder in _FOLDERS)
     return sorted((path for folder in folders for path in folder.rglob("*.[ot]t[fc]")), key=plainness)

@@ -7,6 +7,9 @@ from xml.etree import ElementTree
 from detect.outputs.result import Result
 from detect.outputs.text import printable
 
+CLASS_LIST, DESCRIPTION, PHOTO_LIST = "classes.txt", "data.yaml", "train.txt"
+YOLO_FOLDERS = {"yolo": "labels", "yolo-conf": "labels-conf"}
+
 
 def yolo(result: Result, with_confidence: bool) -> bytes:
     lines = []
@@ -21,11 +24,10 @@ def yolo(result: Result, with_confidence: bool) -> bytes:
 
 def yolo_classes(names: Sequence[str]) -> dict[str, bytes]:
     """The class list, in the two files that YOLO tools look for."""
-    quoted = "".join(f"  - {json.dumps(printable(name), ensure_ascii=False)}\n" for name in names)
-    return {
-        "classes.txt": "".join(f"{printable(name)}\n" for name in names).encode(),
-        "data.yaml": f"nc: {len(names)}\nnames:\n{quoted}".encode(),
-    }
+    lines = [printable(name) for name in names]
+    numbered = "".join(f"  {id}: {json.dumps(name, ensure_ascii=False)}\n" for id, name in enumerate(lines))
+    description = f"train: {PHOTO_LIST}\nval: {PHOTO_LIST}\nnc: {len(names)}\nnames:\n{numbered}"
+    return {CLASS_LIST: "".join(f"{name}\n" for name in lines).encode(), DESCRIPTION: description.encode()}
 
 
 def voc(result: Result, relative: str) -> bytes:

@@ -5,12 +5,14 @@ import posixpath
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
-from detect.media.sources import PHOTO_SUFFIXES, Source
+from detect.media.sources import PHOTO_SUFFIXES, Source, url_suffix
 
 _WRITTEN_AS_JPEG = {".heic", ".heif", ".hif", ".mpo", ".pgm", ".ppm"}
+_IMAGES_FOLDER = re.compile(r"(?:^|(?<=/))images(?=/)")
 
 
 class Names(NamedTuple):
@@ -21,39 +23,85 @@ class Names(NamedTuple):
     stem: str
     """For files of labels; a video's is a folder, with a file per frame."""
 
-    @property
-    def unfinished(self) -> str:
-        """A video that was stopped early."""
-        return f"{self.picture}.partial.mp4"
+    def fill(self, pattern: str) -> str:
+        return pattern.format(relative=self.relative, picture=self.picture, stem=self.stem)
 
 
-def name_outputs(sources: Sequence[Source]) -> dict[str, Names]:
-    """Names by each source's location, such that no output replaces another's."""
-    usable = {source.location: source for source in sources if not source.error}
-    relatives = _relative_paths(list(usable.values()))
-    split = [
-        (path, "") if source.kind == "stream" else posixpath.splitext(path)
-        for path, source in zip(relatives, usable.values(), strict=True)
-    ]
-    endings = [_picture_suffix(s, suffix) for s, (_, suffix) in zip(usable.values(), split, strict=True)]
-    folders = {parent for path in set(map(posixpath.dirname, relatives)) for parent in _ancestors(path)}
-    pictures = _distinct(
-        [stem + ending for (stem, _), ending in zip(split, endings, strict=True)],
-        [
-            path if path.endswith(ending) else path + ending
-            for path, ending in zip(relatives, endings, strict=True)
-        ],
-        folders,
-    )
-    # A video's folder of labels must not be that of photos, such as frames taken from it.
-    stems = _distinct(
-        [
-            path if source.kind != "photo" and stem in folders else stem
-            for source, path, (stem, _) in zip(usable.values(), relatives, split, strict=True)
-        ],
-        relatives,
-    )
-    return dict(zip(usable, map(Names, relatives, pictures, stems), strict=True))
+class Mirror(NamedTuple):
+    parent: str
+    """The inputs' common folder, with its last separator."""
+    started: str
+    """Goes into the name of what comes from a camera or an address, since that cannot be made again."""
+
+    @classmethod
+    def of(cls, folders: Iterable[str]) -> "Mirror":
+        try:
+            parent = os.path.join(os.path.commonpath(set(filter(None, folders))), "")
+        except ValueError:  # no files, or several drives
+            parent = ""
+        return cls(parent, time.strftime("%Y%m%d-%H%M%S"))
+
+    def relative(self, source: Source) -> str:
+        if source.is_remote:
+            return f"{as_file_name(source.name.split('://')[-1])}-{self.started}{picture_suffix(source)}"
+        is_below = self.parent and source.location.startswith(self.parent)
+        start = len(self.parent) if is_below else len(source.folder)
+        return source.location[start:].replace(os.sep, "/").lstrip("/")
+
+
+class Namer:
+    """Proposes names. The output folder takes the first that are free, and a source keeps them from then on."""
+
+    def __init__(self, sources: Sequence[Source], mirror: Mirror, is_data_set: bool) -> None:
+        self._mirror, self._is_data_set = mirror, is_data_set
+        self._folders: set[str] = set()
+        pictures: Counter[int] = Counter()  # hashes, since there may be millions
+        stems: Counter[int] = Counter()
+        for source in {one.location: one for one in sources if not one.error}.values():
+            stem = posixpath.splitext(mirror.relative(source))[0]
+            stems[hash(stem.casefold())] += 1
+            pictures[hash((stem + picture_suffix(source)).casefold())] += 1
+            while (stem := stem.rpartition("/")[0]) and stem not in self._folders:
+                self._folders.add(stem)
+        self._shared_pictures = {key for key, uses in pictures.items() if uses > 1}
+        self._shared_stems = {key for key, uses in stems.items() if uses > 1}
+
+    def proposals(self, source: Source) -> Iterator[Names]:
+        """The mirrored names, then those in a folder named after the inputs' own, and then with a number."""
+        names = self._mirrored(source)
+        yield names
+        if source.folder:
+            parent = os.path.basename(source.location[: -len(names.relative)].rstrip(os.sep)).lstrip(".")
+            if parent:
+                names = self._for_data_set(Names(*(f"{parent}/{name}" for name in names)))
+                yield names
+        for number in count(2):
+            stem = f"{names.stem}-{number}"
+            yield Names(numbered(names.relative, number), numbered(names.picture, number), stem)
+
+    def _mirrored(self, source: Source) -> Names:
+        """Names that two inputs would share, even on a disk that ignores case, keep their extensions."""
+        relative, suffix = self._mirror.relative(source), picture_suffix(source)
+        stem = posixpath.splitext(relative)[0]
+        picture = stem + suffix
+        if hash(picture.casefold()) in self._shared_pictures or picture in self._folders:
+            picture = relative if relative.endswith(suffix) else relative + suffix
+        # A video's folder of labels must not be that of photos, such as frames taken from it.
+        if hash(stem.casefold()) in self._shared_stems or (source.kind != "photo" and stem in self._folders):
+            stem = relative
+        return self._for_data_set(Names(relative, picture, stem))
+
+    def _for_data_set(self, names: Names) -> Names:
+        """YOLO tools find a photo's labels by changing the last `images` in its path, so that must be ours."""
+        if "images/" not in names.stem:
+            return names
+        picture = _IMAGES_FOLDER.sub("images_", names.picture) if self._is_data_set else names.picture
+        return Names(names.relative, picture, _IMAGES_FOLDER.sub("images_", names.stem))
+
+
+def numbered(name: str, number: int) -> str:
+    stem, suffix = posixpath.splitext(name)
+    return f"{stem}-{number}{suffix}"
 
 
 def as_file_name(text: str) -> str:
@@ -61,47 +109,9 @@ def as_file_name(text: str) -> str:
     return re.sub(r"\W+", "-", text).strip("-").encode()[:80].decode(errors="ignore")
 
 
-def _relative_paths(sources: Sequence[Source]) -> list[str]:
-    try:
-        parent = os.path.join(os.path.commonpath({source.folder for source in sources if source.folder}), "")
-    except ValueError:  # only streams, or several drives
-        parent = ""
-    # A recording cannot be made again, so a later one must not take its name.
-    now = time.strftime("%Y%m%d-%H%M%S")
-    return [
-        f"{as_file_name(source.name.split('://')[-1])}-{now}"
-        if source.kind == "stream"
-        else (source.location[len(parent) :] if parent else source.location.replace(":", "", 1))
-        .replace(os.sep, "/")
-        .lstrip("/")
-        for source in sources
-    ]
-
-
-def _picture_suffix(source: Source, suffix: str) -> str:
+def picture_suffix(source: Source) -> str:
+    """That of the annotated copy."""
+    suffix = url_suffix(source.location) if source.is_remote else os.path.splitext(source.location)[1]
     if source.kind != "photo":
         return suffix if suffix.lower() == ".mp4" else ".mp4"
     return suffix if suffix.lower() in PHOTO_SUFFIXES and suffix.lower() not in _WRITTEN_AS_JPEG else ".jpg"
-
-
-def _ancestors(path: str) -> Iterable[str]:
-    while path:
-        yield path
-        path = posixpath.dirname(path)
-
-
-def _distinct(short: Sequence[str], long: Sequence[str], reserved: Iterable[str] = ()) -> list[str]:
-    """The short name where it is unique, even on a disk that ignores case; else the long one, or a number."""
-    taken = set(reserved)
-    uses = Counter(name.casefold() for name in [*short, *taken])
-    chosen = [name if uses[name.casefold()] == 1 else other for name, other in zip(short, long, strict=True)]
-    wanted = set(chosen)
-    for index, name in enumerate(chosen):
-        stem, suffix = posixpath.splitext(name) if name in taken else ("", "")
-        number = 1
-        while name in taken or (number > 1 and name in wanted):
-            number += 1
-            name = f"{stem}-{number}{suffix}"
-        taken.add(name)
-        chosen[index] = name
-    return chosen

@@ -16,7 +16,8 @@ class Style:
     blur: bool = False
     """Hide what was found, and draw nothing."""
     zones: tuple[Points, ...] = ()
-    """To be outlined."""
+    lines: tuple[Points, ...] = ()
+    """Both are outlined."""
 
     def __post_init__(self) -> None:
         if self.line_width is not None and self.line_width not in range(1, MAX_LINE_WIDTH + 1):

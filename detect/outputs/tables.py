@@ -1,104 +1,189 @@
-"""Result formats with one file for the whole run. They grow on disk, so memory stays flat."""
+"""Result formats that cover the whole folder. They are written from its record, a piece at a time."""
 
 import csv
+import io
 import json
-import shutil
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import ClassVar, TextIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import batched, chain, count
+from typing import Any
 
-from detect.outputs.folder import Folder, discard
-from detect.outputs.result import Result
+import numpy as np
+
+from detect.outputs import labels
+from detect.outputs.drafts import Draft, Drafts, read_chunks
+from detect.outputs.record import Entry, Record
+from detect.outputs.saver import IMAGES, frame_stem, image_suffix
 from detect.outputs.text import printable
 
-
-class Table(ABC):
-    """Takes results in order. The file appears at `publish`; `close` drops whatever did not."""
-
-    name: ClassVar[str]
-
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
-        self._drafts = ExitStack()
-        self._file = self._draft()
-
-    def _draft(self) -> TextIO:
-        path = self._folder.draft()
-        self._drafts.callback(discard, path)
-        return self._drafts.enter_context(open(path, "w+", encoding="utf-8", newline=""))  # noqa: PTH123
-
-    @abstractmethod
-    def add(self, result: Result, relative: str) -> None: ...
-
-    def publish(self) -> None:
-        self._file.close()
-        self._folder.publish(self._file.name, self.name)
-
-    def close(self) -> None:
-        with suppress(OSError):  # a full disk, which has been reported
-            self._drafts.close()
+CSV, COCO = "detections.csv", "coco.json"
+_COCO_FOR_CVAT = "annotations/instances_default.json"
+_CSV_HEADER = "source,frame,time,label,class_id,confidence,x1,y1,x2,y2,captured,track_id,keypoints\r\n"
 
 
-class Csv(Table):
-    name = "detections.csv"
+@dataclass(frozen=True)
+class Contents:
+    """All that an output folder holds."""
 
-    def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
-        super().__init__(folder)
-        self._writer = csv.writer(self._file)
-        self._file.write("source,frame,time,label,class_id,confidence,x1,y1,x2,y2\r\n")
+    record: Record
+    classes: Sequence[str]
+    drafts: Drafts
 
-    def add(self, result: Result, relative: str) -> None:
-        place = _cell(result.source), result.frame, "" if result.time is None else round(result.time, 6)
-        self._writer.writerows(
-            [*place, _cell(box["label"]), box["class_id"], box["confidence"], *box["xyxy"]]
-            for box in result.boxes
-        )
+    def frames(self, with_features: bool = False) -> Iterator[tuple[Entry, dict[str, Any]]]:
+        for entry in self.record.entries():
+            for frame in self.record.frames(entry, with_features):
+                yield entry, frame
+
+    def write(self, format: str, name: str, texts: Iterable[str]) -> Draft:
+        return self.drafts.write(format, name, ("".join(batch).encode() for batch in batched(texts, 256)))
 
 
-def _cell(text: str) -> str:
+@dataclass(frozen=True)
+class Table:
+    names: Sequence[str]
+    """Its files."""
+    write: Callable[[Contents], Iterable[Draft]]
+    """Each draft's pattern is its name."""
+    numbers_classes: bool = True
+    """Whether all results in the folder must then have the same classes."""
+
+
+def csv_rows(entry: Entry, frame: dict[str, Any]) -> str:
+    if not frame["detections"]:
+        return ""
+    text = io.StringIO()
+    place = cell(entry.name), frame["frame"], frame.get("time")
+    for box in frame["detections"]:
+        found = cell(box["label"]), box["class_id"], box["confidence"], *box["xyxy"]
+        keypoints = json.dumps(box["keypoints"]) if "keypoints" in box else None
+        csv.writer(text).writerow([*place, *found, entry.captured, box.get("track_id"), keypoints])
+    return text.getvalue()
+
+
+def csv_line(values: Iterable[object]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(cell(value) if isinstance(value, str) else value for value in values)
+    return text.getvalue()
+
+
+def cell(text: str) -> str:
     """Spreadsheets would run these as formulas."""
     return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(text)
 
 
-class Coco(Table):
-    name = "coco.json"
+def _csv(contents: Contents) -> Iterator[Draft]:
+    yield contents.write("csv", CSV, chain([_CSV_HEADER], (csv_rows(*one) for one in contents.frames())))
 
-    def __init__(self, folder: Folder, classes: Sequence[str]) -> None:
-        super().__init__(folder)
-        self._annotations = self._draft()
-        self._images = self._boxes = 0
-        categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
-        self._file.write(f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)},\n')
-        self._file.write('"images": [')
 
-    def add(self, result: Result, relative: str) -> None:
-        self._images += 1
-        image = {"id": self._images, "file_name": relative, "width": result.width, "height": result.height}
-        if result.time is not None:
-            image |= {"frame": result.frame, "time": round(result.time, 6)}
-        self._file.write(("\n" if self._images == 1 else ",\n") + json.dumps(image))
-        for box in result.boxes:
-            self._boxes += 1
-            left, top, right, bottom = box["xyxy"]
-            width, height = round(right - left, 2), round(bottom - top, 2)
-            annotation = {
-                "id": self._boxes,
-                "image_id": self._images,
-                "category_id": box["class_id"] + 1,
-                "bbox": [left, top, width, height],
-                "area": round(width * height, 2),
-                "iscrowd": 0,
-                "score": box["confidence"],
+def _coco(contents: Contents) -> Iterator[Draft]:
+    draft = contents.write("coco", COCO, _coco_text(contents))
+    yield draft
+    yield contents.drafts.write("coco", _COCO_FOR_CVAT, read_chunks(contents.drafts.path(draft.name)))
+
+
+def _coco_text(contents: Contents) -> Iterator[str]:
+    """The annotations wait on disk for the list of images to end."""
+    categories = [{"id": number, "name": name} for number, name in enumerate(contents.classes, 1)]
+    yield f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)},\n"images": ['
+    box_ids = count(1)
+    with open(contents.drafts.path(contents.drafts.new_name()), "w+") as annotations:
+        for image_id, (entry, frame) in enumerate(contents.frames(), 1):
+            image = {"id": image_id, "file_name": image_name(entry, frame["frame"])}
+            image |= {
+                key: frame[key] for key in ("width", "height", *(() if entry.is_photo else ("frame", "time")))
             }
-            self._annotations.write(("\n" if self._boxes == 1 else ",\n") + json.dumps(annotation))
+            yield _list_item(image_id, image)
+            for box, box_id in zip(frame["detections"], box_ids, strict=False):
+                annotations.write(
+                    _list_item(box_id, {"id": box_id, "image_id": image_id, **_annotation(box)})
+                )
+        yield '],\n"annotations": ['
+        annotations.seek(0)
+        yield from annotations
+    yield "]}\n"
 
-    def publish(self) -> None:
-        self._file.write('],\n"annotations": [')
-        self._annotations.seek(0)
-        shutil.copyfileobj(self._annotations, self._file)
-        self._file.write("]}\n")
-        super().publish()
+
+def _list_item(number: int, item: dict[str, Any]) -> str:
+    return ("\n" if number == 1 else ",\n") + json.dumps(item)
 
 
-TABLES: dict[str, type[Coco | Csv]] = {"coco": Coco, "csv": Csv}
+def _annotation(box: dict[str, Any]) -> dict[str, Any]:
+    left, top, right, bottom = box["xyxy"]
+    width, height = round(right - left, 2), round(bottom - top, 2)
+    annotation = {
+        "category_id": box["class_id"] + 1,
+        "bbox": [left, top, width, height],
+        "area": round(width * height, 2),
+        "iscrowd": 0,
+        "score": box["confidence"],
+    }
+    if "track_id" in box:
+        annotation["attributes"] = {"track_id": box["track_id"]}
+    if "keypoints" in box:  # COCO's 2 is visible, and its 1 is placed but hidden
+        points = [(x, y, 2 if confidence > 0.5 else 1) for x, y, confidence in box["keypoints"]]
+        annotation |= {"keypoints": list(chain.from_iterable(points)), "num_keypoints": len(points)}
+    return annotation
+
+
+def image_name(entry: Entry, frame: int = 0) -> str:
+    """Of a clean photo, within the folder of them."""
+    if entry.is_photo:
+        return entry.stem + image_suffix(entry.location or "")
+    return frame_stem(entry.stem, frame) + ".jpg"
+
+
+def _photo_list(contents: Contents) -> Iterator[Draft]:
+    """Only photos that have labels: to a trainer, one without them shows nothing."""
+    entries = (entry for entry in contents.record.entries() if "yolo" in json.loads(entry.formats))
+    files = (file for entry in entries for file in contents.record.files(entry.id) if file.format == IMAGES)
+    yield contents.write(
+        "yolo", labels.PHOTO_LIST, (f"./{file.name}\n" for file in files if file.name.isprintable())
+    )
+
+
+def _features(contents: Contents) -> Iterator[Draft]:
+    """An array with a row for each box, and a CSV with the same rows."""
+
+    def boxes() -> Iterator[tuple[Entry, dict[str, Any], dict[str, Any]]]:
+        for entry, frame in contents.frames(with_features=True):
+            yield from ((entry, frame, box) for box in frame["detections"] if "features" in box)
+
+    width = next((len(box["features"]) for *_, box in boxes()), 0)
+    header = io.BytesIO()
+    layout = {"descr": "<f4", "fortran_order": False, "shape": (sum(1 for _ in boxes()), width)}
+    np.lib.format.write_array_header_1_0(header, layout)
+    vectors = (b"".join(box["features"] for *_, box in batch) for batch in batched(boxes(), 256))
+    yield contents.drafts.write("features", "features.npy", chain([header.getvalue()], vectors))
+    rows = (csv_rows(entry, frame | {"detections": [box]}) for entry, frame, box in boxes())
+    yield contents.write("features", "features.csv", chain([_CSV_HEADER], rows))
+
+
+def _tracks(contents: Contents) -> Iterator[Draft]:
+    from detect.outputs import track_tables
+
+    yield contents.write("tracks", "tracks.csv", map(csv_line, track_tables.objects(contents.record)))
+    yield contents.write("tracks", "events.csv", map(csv_line, track_tables.events(contents.record)))
+
+
+def _mot(contents: Contents) -> Iterator[Draft]:
+    from detect.outputs import track_tables
+
+    for entry in track_tables.tracked_videos(contents.record):
+        yield contents.write("mot", f"mot/{entry.stem}.txt", track_tables.mot_lines(contents.record, entry))
+
+
+def _gallery(contents: Contents) -> Iterator[Draft]:
+    from detect.outputs.gallery import page
+
+    yield contents.write("html", "index.html", page(contents.record))
+
+
+TABLES = {
+    "csv": Table([CSV], _csv, numbers_classes=False),
+    "coco": Table([COCO, _COCO_FOR_CVAT], _coco),
+    "yolo": Table([labels.PHOTO_LIST], _photo_list, numbers_classes=False),
+    "tracks": Table(["tracks.csv", "events.csv"], _tracks, numbers_classes=False),
+    "mot": Table([], _mot, numbers_classes=False),
+    "features": Table(["features.npy", "features.csv"], _features),
+    "html": Table(["index.html"], _gallery, numbers_classes=False),
+}

@@ -1,9 +1,15 @@
 """Keeping users' text harmless."""
 
+import json
 import unicodedata
 
 _UNSAFE = {"Cc", "Cs", "Cn", "Zl", "Zp"}
 _REORDERING = {*map(chr, range(0x202A, 0x202F)), *map(chr, range(0x2066, 0x206A))}
+
+
+def script_json(value: object) -> str:
+    """JSON that cannot end the HTML script that holds it."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def printable(value: object) -> str:

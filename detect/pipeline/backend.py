@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from detect.arrays import Array
 from detect.media.frames import End, Frame
 from detect.media.sources import Source
-from detect.outputs.names import Names
+from detect.outputs.result import Outcome
 from detect.outputs.saver import Saver
+from detect.pipeline.analysis import Analysis
 from detect.pipeline.reading import Reader, Reading
 from detect.pipeline.stages import Detected, one_by_one, run_detector
-from detect.pipeline.writing import Outcome, write
+from detect.pipeline.writing import write
 
 if TYPE_CHECKING:
     from detect.detector import Detector
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class Task:
     sources: Sequence[Source]
     saver: Saver
-    names: Mapping[str, Names]
+    analysis: Analysis
     reading: Reading
     reader: Reader | None = None
     """One that has already started on these sources."""
@@ -32,6 +33,11 @@ class Task:
 class Backend(ABC):
     classes: Sequence[str]
     assumptions: Sequence[str]
+
+    @property
+    def input_size(self) -> Sequence[int]:
+        """The network's height and width."""
+        return list(self.settings()["size"])
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
@@ -52,12 +58,14 @@ class Threads(Backend):
     def settings(self) -> dict[str, Any]:
         return self.detector.settings
 
-    def detect(self, frames: Iterable[Frame | End]) -> Iterator[Detected | End]:
-        return run_detector(self.detector, frames)
+    def detect(self, frames: Iterable[Frame | End], conf: float) -> Iterator[Detected | End]:
+        return run_detector(self.detector, frames, conf=conf)
 
     def process(self, task: Task) -> Generator[Outcome]:
         with closing(iter(task.reader or Reader(task.sources, task.reading))) as frames:
-            yield from write(self.detect(frames), task.saver, task.names, task.reading)
+            conf = self.detector.conf
+            detected = self.detect(frames, task.analysis.lowest_confidence(conf))
+            yield from write(task.analysis.run(detected, conf), task.saver, task.reading)
 
 
 class Decoding(Threads):
@@ -70,5 +78,5 @@ class Decoding(Threads):
     def settings(self) -> dict[str, Any]:
         return self.detector.settings | {"model": "feature maps"}
 
-    def detect(self, frames: Iterable[Frame | End]) -> Iterator[Detected | End]:
+    def detect(self, frames: Iterable[Frame | End], conf: float) -> Iterator[Detected | End]:
         return one_by_one(lambda frame: self.detector.decode(self._maps, frame.pixels.shape[:2]), frames)

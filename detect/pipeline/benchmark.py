@@ -1,9 +1,10 @@
 """Timing a model on a made-up photo."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,6 +29,20 @@ class Benchmark:
     wall: float
     """Median seconds for one batch, from arrays to boxes."""
     timing: Timing
+    has_weights: bool
+    has_head: bool
+
+    @property
+    def images_per_second(self) -> float:
+        return self.batch / self.wall
+
+    def milliseconds(self, key: Literal["op", "name"]) -> dict[str, float]:
+        """Per batch, summed by the ops' kind or name."""
+        totals: dict[str, float] = defaultdict(float)
+        for op in self.as_json()["ops"]:
+            if "once" not in op:
+                totals[op[key]] += op["ms"]
+        return totals
 
     def as_json(self) -> dict[str, Any]:
         """If the device's clock cannot be believed, an op's `ms` is its share of the wall clock."""
@@ -57,7 +72,8 @@ class Benchmark:
 
 def benchmark(model: Model, seconds: float, **settings: Any) -> Benchmark:
     """`settings` are a Detector's. The wall clock is read without profiling, which slows a GPU."""
-    model = model if model.has_weights else with_seeded_weights(model)
+    has_weights = model.has_weights
+    model = model if has_weights else with_seeded_weights(model)
     settings["batch"] = 1 if settings.get("batch") is None else settings["batch"]
     photo = np.random.default_rng(0).integers(0, 256, (*model.preprocessing.size, 3), np.uint8)
 
@@ -87,10 +103,20 @@ def benchmark(model: Model, seconds: float, **settings: Any) -> Benchmark:
     timing = detector.timing
     timing.ops = {name: op for name, op in timing.ops.items() if op.once}
     timing.event_span = timing.wall_span = 0.0
+    timing.runs = 0
     for _ in times:
         run(detector)
     precision = "float16" if detector.settings["half"] else "float32"
     size, batch = model.preprocessing.size, detector.batch_size
     return Benchmark(
-        model.name, detector.device_name, size, batch, precision, len(times), median(times), timing
+        model.name,
+        detector.device_name,
+        size,
+        batch,
+        precision,
+        len(times),
+        median(times),
+        timing,
+        has_weights,
+        model.has_head,
     )

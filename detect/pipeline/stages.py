@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from detect.arrays import Pixels
 from detect.detections import Detections
 from detect.media.frames import End, Frame
 from detect.media.sources import Spec, find_sources
+from detect.options import FilterOptions
 from detect.outputs.result import Result
 from detect.pipeline.reading import Reader, Reading
 
@@ -25,8 +26,10 @@ class Detected(NamedTuple):
     def of(cls, frame: Frame, found: Detections) -> "Detected":
         height, width, _ = frame.pixels.shape
         time = None if frame.time is None else float(frame.time)
-        result = Result(frame.source.name, found, width, height, frame.index, time, pixels=frame.pixels)
-        return cls(frame, result)
+        name, pixels = frame.source.name, frame.pixels
+        return cls(
+            frame, Result(name, found, width, height, frame.index, time, None, pixels, (), frame.captured)
+        )
 
 
 def stream(detector: "Detector", sources: Spec | Iterable[Spec], *, stride: int = 1) -> Generator[Result]:
@@ -46,12 +49,14 @@ def stream(detector: "Detector", sources: Spec | Iterable[Spec], *, stride: int 
                 yield Result.failure(item.source.name, item.error)
 
 
-def run_detector(detector: "Detector", frames: Iterable[Frame | End]) -> Iterator[Detected | End]:
+def run_detector(
+    detector: "Detector", frames: Iterable[Frame | End], **thresholds: Unpack[FilterOptions]
+) -> Iterator[Detected | End]:
     for is_stream, items in groupby(frames, lambda item: item.source.kind == "stream"):
         if is_stream:  # waiting to fill a batch would add delay
-            yield from one_by_one(lambda frame: detector(frame.pixels), items)
+            yield from one_by_one(lambda frame: detector(frame.pixels, **thresholds), items)
         else:
-            yield from _in_batches(detector, items)
+            yield from _in_batches(detector, items, thresholds)
 
 
 def one_by_one(
@@ -61,7 +66,9 @@ def one_by_one(
         yield item if isinstance(item, End) else Detected.of(item, detect(item))
 
 
-def _in_batches(detector: "Detector", frames: Iterable[Frame | End]) -> Iterator[Detected | End]:
+def _in_batches(
+    detector: "Detector", frames: Iterable[Frame | End], thresholds: FilterOptions
+) -> Iterator[Detected | End]:
     waiting: deque[Frame | End] = deque()
 
     def pixels() -> Iterator[Pixels]:
@@ -70,7 +77,7 @@ def _in_batches(detector: "Detector", frames: Iterable[Frame | End]) -> Iterator
             if isinstance(item, Frame):
                 yield item.pixels
 
-    for found in detector.map(pixels()):
+    for found in detector.map(pixels(), copy=False, **thresholds):
         while isinstance(item := waiting.popleft(), End):
             yield item
         yield Detected.of(item, found)

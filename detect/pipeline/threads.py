@@ -1,5 +1,6 @@
 """The bounded queues between reading, detecting and writing."""
 
+import signal
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ _MOST_THREADS = 4
 """With more, they spend their time waiting for the interpreter's lock."""
 POLL_SECONDS = 0.1
 """How soon a wait notices that the run was stopped."""
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def thread_count(processes: int = 1) -> int:

@@ -80,7 +80,7 @@ class Executor:
         self, key: Hashable, compile_for: Callable[[Graph, Target], Plan], thresholds: Thresholds | None
     ) -> BoundPlan:
         """The plan kept under this key, which `compile_for` makes if there is none."""
-        key = key, thresholds and thresholds.max_det
+        key = key, thresholds and (thresholds.max_det, thresholds.agnostic)
         if (bound := self.plans.get(key)) is None:
             graph = with_thresholds(self.graph, thresholds) if thresholds else self.graph
             self.finish()

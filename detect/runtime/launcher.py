@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import as_completed
-from dataclasses import replace
 from time import perf_counter
 
 import pyopencl as cl
@@ -138,19 +137,12 @@ class Launcher:
         if not self._events:
             return
         self.queue.finish()
-        self.timing.wall_span += perf_counter() - self._started
-        self.timing.event_span += (self._events[-1][1].profile.end - self._events[0][1].profile.start) / 1e9
-        previous = None
-        for row, event in self._events:
-            total = self.timing.ops.get(row.name)
-            if total is None:
-                total = self.timing.ops[row.name] = replace(row, flops=0, bytes=0)
-            total.seconds += _seconds(event)
-            if row is not previous:
-                total.calls += 1
-                total.flops += row.flops
-                total.bytes += row.bytes
-            previous = row
+        origin = self._events[0][1].profile.queued
+        launches = [
+            (row, (event.profile.start - origin) / 1e9, (event.profile.end - origin) / 1e9)
+            for row, event in self._events
+        ]
+        self.timing.add_run(launches, self.device.name, self._started)
         self._events.clear()
 
 

@@ -57,6 +57,7 @@ class Pending(NamedTuple):
     """The overflow flag, then the plan's results."""
     slot: Slot | None
     transfers: list[cl.Event]
+    max_det: int | None
 
 
 class PhotoRunner:
@@ -125,7 +126,7 @@ class PhotoRunner:
             transfers.append(cl.enqueue_copy(queue, results[_FLAG_BYTES:], source, is_blocking=False))
             queue.flush()
             executor.launcher.account()
-        return Pending(parts, bound, results, slot, transfers)
+        return Pending(parts, bound, results, slot, transfers, thresholds.max_det if thresholds else None)
 
     def collect(self, pending: Pending) -> dict[str, Array]:
         """Wait for a batch, and return its outputs."""

@@ -19,6 +19,8 @@ from detect.zoo import companions, manifest, named
 from detect.zoo.corrections import corrected
 from detect.zoo.download import Progress
 
+_STRIDES = (8, 16, 32, 64, 128)
+
 
 @dataclass(frozen=True)
 class _Source:
@@ -51,7 +53,7 @@ def load_model(
             source = _named_source(path, network, required, on_progress)
         else:
             source = _source_at(Path(model).expanduser(), network, required)
-        return _read(source, options, required)
+        return _read_at_size(source, options, required)
     except OSError as error:
         raise ModelError(f"Cannot load {error.filename or model}: {error.strerror or error}.") from None
 
@@ -119,6 +121,34 @@ def _with_companion(path: Path, network: Path | None, weights: Path | None, requ
         return _Source(path, network or companions.network_for(weights, format), weights)
     assert network
     return _Source(path, network, companions.weights_for(network, format, required=required))
+
+
+def _read_at_size(source: _Source, options: ModelOptions, required: bool) -> Model:
+    """If the size that was asked for is what fails, the error names the nearest that work."""
+
+    def works(size: tuple[int, ...]) -> bool:
+        try:
+            _read(source, options | {"imgsz": (size[0], size[1])}, required)
+        except ModelError:
+            return False
+        return True
+
+    try:
+        return _read(source, options, required)
+    except ModelError:
+        size = cast(tuple[int, int] | None, options.get("imgsz"))
+        for stride in _STRIDES if size else ():
+            assert size
+            below = tuple(max(side - side % stride, stride) for side in size)
+            above = tuple(side + -side % stride for side in size)
+            candidates = sorted({below, above} - {size})
+            if candidates and all(map(works, candidates)):
+                nearest = " or ".join(f"{width}x{height}" for height, width in candidates)
+                raise ModelError(
+                    f"This model cannot run at {size[1]}x{size[0]}: its sides must be multiples of {stride}. "
+                    f"Try --imgsz {nearest}, or --tile to find small objects in large photos."
+                ) from None
+        raise
 
 
 def _read(source: _Source, options: ModelOptions, required: bool) -> Model:

@@ -39,7 +39,7 @@ typedef struct {
 
 INLINE vec positive(vec x) { return MAX(x, (vec)0); }
 
-// Which lanes of `others` have the class `label`, and overlap `box` by more than the threshold.
+// Which lanes of `others` compete with the class `label`, and overlap `box` by more than the threshold.
 INLINE ivec suppresses(NmsParams params, float4 box, float label, float threshold, Boxes others) {
     const vec x1 = box.x, y1 = box.y, x2 = box.z, y2 = box.w;
     const vec shared = positive(MIN(x2, others.x2) - MAX(x1, others.x1) + params.inclusive) *
@@ -48,7 +48,8 @@ INLINE ivec suppresses(NmsParams params, float4 box, float label, float threshol
                       positive(others.x2 - others.x1 + params.inclusive) *
                           positive(others.y2 - others.y1 + params.inclusive);
     // Most pairs are far below the threshold, and are spared the division.
-    const ivec near = (others.label == label) & (shared > 0.99f * threshold * (areas - shared));
+    const ivec competes = (others.label == label) | (ivec)-params.agnostic;
+    const ivec near = competes & (shared > 0.99f * threshold * (areas - shared));
     if (!any_lane(near)) return 0;
     vec overlap = shared / (areas - shared);
     if (params.diou_beta > 0) {

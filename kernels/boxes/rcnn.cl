@@ -41,6 +41,15 @@ kernel void list_rois(TENSOR(y), TENSOR(kept), TENSOR(boxes)) {
     }
 }
 
+kernel void rois_on_map(TENSOR(y), TENSOR(boxes), TENSOR(count), TENSOR(info), float across, float down) {
+    FOR_OUTER(index, y.size[0]) {
+        const int image = (uint)index / boxes.size[1], slot = index - image * boxes.size[1];
+        const float4 box = LOAD_BOX(boxes, image * boxes.stride[0] + slot * boxes.stride[1], boxes.stride[2]);
+        STORE(y, index * y.stride[0], slot < INTEGER(count, image * count.stride[0]) ? image : -1);
+        STORE_BOX(y, index * y.stride[0] + 1, box * INFO(image, INFO_ZOOM) * (float4)(across, down, across, down));
+    }
+}
+
 // y is (batch, rois per image, classes without the background, 5).
 kernel void decode_rois(TENSOR(y), TENSOR(rois), TENSOR(offsets), TENSOR(scores), TENSOR(info), float no_score) {
     FOR_OUTER(index, rois.size[0]) {

@@ -129,7 +129,9 @@ def test_no_secret_is_in_any_result_name_or_file(tmp_path):
         url = server.url("/private?loginpas=s3cret&u=s3user&p=s3pass&s3token", login="me:s3cret@")
         results = until(Job(url, "out", save=["csv", "coco", "voc"]), lambda result: result.frame >= 3)
     assert_found_the_box(results)
-    everything = json.dumps([result.as_json() for result in results]) + repr(files(tmp_path / "out"))
+    everything = json.dumps([result.as_json() for result in results]) + repr(
+        files(tmp_path / "out", record=True)
+    )
     assert not any(secret in everything for secret in ("s3cret", "s3user", "s3pass", "s3token", "me:", "me@"))
 
 

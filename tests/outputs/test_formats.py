@@ -10,8 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from detect import Job
-from detect.outputs.saver import FORMATS
-from tests.samples import RedDetector, photo, scene, shown, video
+from tests.samples import FORMATS, RedDetector, photo, scene, shown, video
 
 
 @pytest.fixture

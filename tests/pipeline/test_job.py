@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 from detect import DetectError, Job, stream
-from detect.outputs.saver import FORMATS
-from tests.samples import BOX, RedDetector, files, photo, scene, shown, video
+from tests.samples import BOX, FORMATS, RedDetector, files, photo, scene, shown, video
 
 
 @pytest.fixture(autouse=True)

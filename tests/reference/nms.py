@@ -44,8 +44,14 @@ def _(op: Nms, boxes, scores):
             if op.best_class_only:
                 wanted &= image_scores.argmax(1) == label
             kept = suppress_class(op, boxes[image, :, label], image_scores[:, label], np.flatnonzero(wanted))
-            pairs += [(index, label) for index in kept]
-        pairs = sorted(pairs, key=lambda pair: (-image_scores[pair], pair))[: op.max_kept]
+            pairs += [(index, label) for index in (np.flatnonzero(wanted) if op.agnostic else kept)]
+        pairs = sorted(pairs, key=lambda pair: (-image_scores[pair], pair))
+        if op.agnostic and pairs:
+            at = tuple(np.transpose(pairs))
+            pairs = [
+                pairs[i] for i in suppress_class(op, boxes[image][at], image_scores[at], range(len(pairs)))
+            ]
+        pairs = pairs[: op.max_kept]
         result[image, : len(pairs)] = np.reshape(pairs, (-1, 2))
     return result, (result[..., 0] >= 0).sum(1)
 

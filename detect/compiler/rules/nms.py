@@ -28,10 +28,8 @@ def nms(op: Nms, emitter: Emitter, y: Tensor, kept_count: Tensor, boxes: Tensor,
     kept = emitter.scratch(batch, ceil_div(y.shape[1], width), 5, width).storage
     states = emitter.scratch(batch, classes, 2).storage
     top_k = listed if op.top_k is None or op.top_k >= count else op.top_k
-    centred = op.box_format == "cxcywh"
-    params = structs.NMS_PARAMS(
-        eta=op.eta, diou_beta=op.diou_beta or 0, inclusive=op.inclusive, centred=centred, top_k=top_k
-    )
+    derived = {"diou_beta": op.diou_beta or 0, "centred": op.box_format == "cxcywh", "top_k": top_k}
+    params = structs.NMS_PARAMS(**vars(op) | derived)
     shared = y, boxes, keys, progress, listed, kept, params, thresholds
     group = emitter.group_size(_NVIDIA_GROUP if emitter.traits.nvidia_capability else _GROUP)
     grid = Grid((batch * group,), (group,))

@@ -8,7 +8,7 @@ from detect.compiler.rules.spatial import pool
 from detect.compiler.tensor import Tensor
 from detect.graph.graph import MAX_ELEMENTS
 from detect.graph.op import ceil_div
-from detect.graph.roi import RoiAlign, RoiPool
+from detect.graph.roi import RoiAlign, RoiPool, RoisOnMap
 from detect.graph.spatial import Pool
 
 _GPU_BLOCK = 64  # channels: two 128-byte lines of each cell
@@ -103,7 +103,15 @@ def _grid(emitter: Emitter, jobs: int) -> Grid:
     return Grid((min(jobs, _MAX_GPU_GROUPS) * group,), (group,))
 
 
+def rois_on_map(op: RoisOnMap, emitter: Emitter, y: Tensor, *inputs: Tensor) -> None:
+    boxes, count, info, map, image = inputs
+    emitter.launch(
+        "rois_on_map", emitter.grid(y.shape[0]), y, boxes, count, info, *op.scales(map.shape, image.shape)
+    )
+
+
 RULES = {
+    RoisOnMap: Rule(rois_on_map, "rows"),
     RoiPool: Rule(roi, "like_input"),
     RoiAlign: Rule(roi, "like_input"),
 }
