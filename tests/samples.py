@@ -31,7 +31,18 @@ def photo(path, pixels=None, **options):
     return path
 
 
-def video(path, times=None, *, rate=25, sound=None, codec="libx264", pixels=None, rotation=0, **opening):
+def video(
+    path,
+    times=None,
+    *,
+    rate=25,
+    sound=None,
+    codec="libx264",
+    pixels=None,
+    rotation=0,
+    mirror=False,
+    **opening,
+):
     """Frames at these times in seconds, and a tone in the codec `sound`."""
     times = [Fraction(n) / rate for n in range(12)] if times is None else times
     pixels = scene() if pixels is None else pixels
@@ -42,8 +53,8 @@ def video(path, times=None, *, rate=25, sound=None, codec="libx264", pixels=None
         encoder.height, encoder.width, _ = pixels.shape
         encoder.pix_fmt = "yuv444p" if encoder.width % 2 else "yuv420p"
         track.time_base = track.codec_context.time_base = tick
-        if rotation:
-            track.set_display_rotation(rotation)
+        if rotation or mirror:
+            track.set_display_rotation(rotation, hflip=mirror)
         audio = sound and container.add_stream(sound, 48_000, layout="mono")
         for number, moment in enumerate(times):
             noisy = pixels.copy()

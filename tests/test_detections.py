@@ -13,13 +13,13 @@ FOUND = Detections(
     ("cat", "dog"),
     track_id=np.int64([7, 8, 9]),
     keypoints=np.arange(18, dtype="f").reshape(3, 2, 3),
-    cutoff=0.25,
+    truncated=True,
 )
 
 
 def test_a_label_selects_every_column():
     dogs = FOUND[FOUND.labels == "dog"]
-    assert dogs.labels == ["dog", "dog"] and dogs.cutoff == 0.25
+    assert dogs.labels == ["dog", "dog"] and dogs.truncated
     assert dogs.track_id.tolist() == [7, 9] and dogs.keypoints.shape == (2, 2, 3)
     assert FOUND[FOUND.labels != "dog"].labels == ["cat"]
     assert FOUND[(FOUND.labels == "dog") & (FOUND.confidence < 0.5)].track_id.tolist() == [9]

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detect import Detector
+from detect import DetectError, Detector
 from detect.errors import DeviceMemoryError, InputError
 from detect.media.photos import read_photo
 from tests.conftest import ROOT
@@ -148,8 +148,51 @@ def test_bad_settings(options, message):
 
 
 @pytest.mark.parametrize(
-    "image", [None, np.zeros((4, 4), np.uint8), np.zeros((4, 4, 3)), np.zeros((0, 4, 3), np.uint8)], ids=str
+    "image", [None, np.zeros(4, np.uint8), np.zeros((3, 8, 8)), np.zeros((0, 4, 3), np.uint8)]
 )
 def test_bad_images(detector, image):
-    with pytest.raises(InputError, match="An image must be"):
+    with pytest.raises(InputError, match=r"An image (array )?must"):
         detector(image)
+
+
+def test_agnostic_keeps_one_box_whatever_the_class():
+    from detect.overlaps import iou
+
+    detector = Detector(imgsz=192, conf=0.002, iou=0.5)
+    photo = ROOT / "examples/cat.jpg"
+
+    def most_overlap(found):
+        return np.triu(iou(found.xyxy[:, None], found.xyxy), 1).max()
+
+    assert most_overlap(detector(photo)) > 0.99 and most_overlap(detector(photo, agnostic=True)) < 0.8
+
+
+def test_reaching_max_det_is_told():
+    detector = Detector(imgsz=192, conf=0.002, max_det=2)
+    assert detector(ROOT / "examples/cat.jpg").truncated
+    assert not detector(ROOT / "examples/cat.jpg", conf=0.5).truncated
+
+
+def test_a_size_that_cannot_run_names_the_nearest_that_can():
+    with pytest.raises(DetectError, match="5984x4000 or 6016x4000"):
+        Detector(imgsz=(4000, 6000))
+
+
+@pytest.mark.parametrize("model", ["builtin-yolo", "builtin-ssd", "builtin-rcnn"])
+def test_maps_decode_to_the_same_boxes_and_features_are_their_means(model):
+    from detect import ops
+    from detect.feature_maps import backbone_map
+
+    detector, photo = Detector(model, imgsz=192, conf=0.05, features=True), ROOT / "examples/astronaut.jpg"
+    found = detector(photo)
+    np.testing.assert_allclose(detector.decode(detector.maps(photo), (512, 512)).xyxy, found.xyxy, atol=0.01)
+    (backbone,) = detector.maps(photo, [backbone_map(detector.model.graph)]).values()
+    inside = ((found.xyxy > 0) & (found.xyxy < 512)).all(
+        1
+    )  # features come from boxes that are not yet clipped
+    rois = np.insert(found.xyxy[inside], 0, 0, 1)
+    means = ops.roi_align(backbone, rois, 1, backbone.shape[3] / 512, aligned=True)[..., 0, 0]
+    assert inside.any()
+    np.testing.assert_allclose(
+        found.features[inside], means / np.linalg.norm(means, axis=1)[:, None], atol=1e-4
+    )

@@ -115,6 +115,8 @@ def _decode_without_end_marker(data: bytes, header: _Header) -> tuple[Pixels | N
     """The picture is whole if it has all its scans, and what follows its last byte makes no difference."""
     if header.is_progressive and not _has_every_scan(data, header.scan_start):
         return None, []
+    if data.endswith(b"\xff"):  # half of the marker, or data that lost the zero which escapes it
+        data += b"\0"
     pixels, warnings = _decode(data + _END_MARKER)
     continued, _ = _decode(data + _FILLER + (_END_MARKER if header.is_progressive else b""))
     is_whole = pixels is not None and continued is not None and np.array_equal(pixels, continued)

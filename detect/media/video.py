@@ -122,7 +122,7 @@ class Clip:
         """Whether a web server gave the video's length in bytes. A playlist's is only its own."""
         if not urls.is_http(self.source.location) or self._format_name in _ENDLESS:
             return False
-        return bool(0 < self._container.size < _LARGEST_SIZE)
+        return bool(0 < (self._container.size or 0) < _LARGEST_SIZE)
 
     def is_photo(self) -> bool:
         """Whether a web address holds one picture. Ask before decoding."""

@@ -13,6 +13,7 @@ STATE = np.dtype(
 _MEASUREMENT = np.array([0.07, 0.07, 0.14, 0.14])
 _DRIFT = np.array([0.1, 0.1, 0.15, 0.15])
 _ACCELERATION = np.array([0.5, 0.3, 0.05, 0.05])
+_DAMPING = np.array([0, 0, 1.0, 1.0])
 _FIRST_SPEED = np.array([3.0, 3.0, 0.3, 0.3])
 
 
@@ -27,6 +28,7 @@ def start(boxes: Array) -> Array:
 def predict(state: Array, seconds: float) -> None:
     squares = _scale(state) ** 2 * seconds
     push = _ACCELERATION**2 * squares
+    state["speed"] *= np.exp(-seconds * _DAMPING)
     state["value"] += seconds * state["speed"]
     np.maximum(state["value"][:, 2:], 1e-6, out=state["value"][:, 2:])
     spread = 2 * state["covariance"] + seconds * (state["speed_variance"] + push / 3)

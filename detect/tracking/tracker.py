@@ -89,7 +89,7 @@ class Tracker:
         if pixels is not None:
             self._follow_camera(pixels, found)
         rows, columns = self._match(found, now, now if previous is None else previous)
-        trust = np.clip(found.confidence[columns], 0.05, 1) ** 0.5
+        trust = np.clip(found.confidence[columns], 0.05, 1) ** _TRUST
         self._state[rows] = kalman.correct(self._state[rows], found.xyxy[columns], trust)
 
         new = self._starters(found, columns)
@@ -106,6 +106,7 @@ class Tracker:
             tracks, found.class_id.tolist(), found.confidence.tolist(), strict=True
         ):
             track.add(now, class_id, confidence)
+            track.evidence -= _DOUBT * self.conf
             if not track.id and track.hits > 1 and track.evidence > _EVIDENCE:
                 track.id = self._count = self._count + 1
                 self.events.append(_event("appeared", track, found))
@@ -144,9 +145,13 @@ class Tracker:
         ]
         expected, buffers = kalman.corners(self._state)[:, None], _buffers(self._state)[:, None]
         overlap = iou(expected + buffers, found.xyxy + buffers)
+        tops, bottoms = (expected[..., 1], found.xyxy[:, 1]), (expected[..., 3], found.xyxy[:, 3])
+        heights = bottoms[0] - tops[0], bottoms[1] - tops[1]
+        overlap *= (np.minimum(*heights) / np.maximum(np.maximum(*heights), 1e-9)) ** _HEIGHT
         least = np.where(found.confidence > self.conf, _LEAST_OVERLAP, _WEAK_OVERLAP)
         least = np.where(class_ids == found.class_id, least, _OTHER_CLASS_OVERLAP)
-        merit = overlap + _SCORE * found.confidence - _AGE * unseen - 0.2 * (ids == 0)
+        least = np.where((unseen > _LOSTWEAK) & (found.confidence <= self.conf), 1, least)
+        merit = overlap + _SCORE * found.confidence - _AGE * unseen - _NEW * (ids == 0)
         cost = np.where(overlap > least, -merit, _NO_MATCH)
         columns = lapjv(cost, extend_cost=True, cost_limit=0.0, return_cost=False)[0]
         rows = np.flatnonzero(columns >= 0)
@@ -176,6 +181,11 @@ class Tracker:
 
 
 _TENTATIVE = 0.2
+_HEIGHT = 1
+_NEW = 0.2
+_DOUBT = 0.0
+_TRUST = 0.5
+_LOSTWEAK = 9
 
 
 def _buffers(state: Array) -> Array:

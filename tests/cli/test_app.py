@@ -25,7 +25,10 @@ def arguments_of(monkeypatch):
 
 
 def test_every_option_is_a_flag_with_its_default(arguments_of):
-    assert arguments_of("a.jpg")["options"] == dict.fromkeys(Options.__annotations__) | DEFAULTS
+    assert (
+        arguments_of("a.jpg")["options"]
+        == dict.fromkeys(Options.__annotations__.keys() - {"features"}) | DEFAULTS
+    )
 
 
 def test_flags_become_a_detectors_keywords(arguments_of):

@@ -200,7 +200,8 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_files(tmp_path, collectio
 
 
 @pytest.mark.skipif(not shutil.which("Xvfb"), reason="needs Xvfb")
-def test_show_opens_a_window_with_the_boxes(monkeypatch):
+def test_show_opens_a_window_with_the_boxes_and_waits_for_a_key(monkeypatch):
+    import pygame
     from PIL import ImageGrab
 
     from detect.outputs.window import Window
@@ -209,20 +210,22 @@ def test_show_opens_a_window_with_the_boxes(monkeypatch):
         ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "800x800x24"], stdout=subprocess.PIPE
     ) as server:
         try:
-            display, seen, close = f":{int(server.stdout.readline())}", [], Window.close
+            display, seen, poll = f":{int(server.stdout.readline())}", [], Window._poll
 
-            def look_then_close(window):
-                time.sleep(0.1)
-                window.refresh()
+            def look_then_press_a_key(window):
+                time.sleep(0.05)
                 seen.append(np.asarray(ImageGrab.grab(xdisplay=display)))
-                close(window)
+                if len(seen) == 4:
+                    pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=pygame.K_SPACE))
+                return poll(window)
 
             monkeypatch.setenv("DISPLAY", display)
             monkeypatch.setenv("SDL_VIDEODRIVER", "x11")
-            monkeypatch.setattr(Window, "close", look_then_close)
+            monkeypatch.setattr(Window, "_poll", look_then_press_a_key)
             assert cli(ASTRONAUT, "--show", "--no-save", *SMALL)[0] == 0
         finally:
             server.terminate()
     result = next(detect.stream(detect.Detector(imgsz=int(SMALL[1])), ASTRONAUT))
     detect.draw(result.pixels, result.detections)
-    assert seen[0].sum(axis=(0, 1)).tolist() == result.pixels.sum(axis=(0, 1))[::-1].tolist()
+    assert len(seen) == 4
+    assert seen[-1].sum(axis=(0, 1)).tolist() == result.pixels.sum(axis=(0, 1))[::-1].tolist()

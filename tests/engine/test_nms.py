@@ -24,6 +24,7 @@ def scene(batch, count, classes, own_boxes=False):
         Nms(0.3, top_k=20, inclusive=True),
         Nms(0.9, 0.5, eta=0.9),
         Nms(0.7, 0.5, best_class_only=True, classes=(1,)),
+        Nms(0.4, 0.3, agnostic=True),
         Nms(1.0, 0.8),
         Nms(0.0, 0.2),
         Nms(0.5, 2.0),

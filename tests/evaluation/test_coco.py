@@ -49,7 +49,7 @@ def replaying(scenes):
         names=list(MODEL_CLASSES),
         settings={"classes": None},
         timing=Timing(),
-        map=lambda photos: (scenes[pixels[0, 0, 0]][1] for pixels in photos),
+        map=lambda photos, **_: (scenes[pixels[0, 0, 0]][1] for pixels in photos),
     )
 
 

@@ -59,7 +59,9 @@ def test_a_camera_that_breaks_off_is_reconnected(tmp_path, monkeypatch, caplog, 
     assert caplog.messages[-1].endswith("reconnected")
     (recording,) = (tmp_path / "out").glob("*.mp4")
     times = [float(moment) for moment, _ in played(recording)]
-    np.testing.assert_allclose(np.diff(times), np.diff([result.time for result in results]), atol=1e-3)
+    expected = [result.time for result in results]
+    # The first frame also shows during the sound encoder's lead-in.
+    np.testing.assert_allclose(np.diff(times[1:]), np.diff(expected[1:]), atol=1e-3)
 
 
 def test_attempts_back_off_and_name_no_secret(caplog):

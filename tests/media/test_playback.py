@@ -22,11 +22,10 @@ def first_frame(path):
     return next(iter(stream(RedDetector(), path))).pixels.astype(int)
 
 
-@pytest.mark.parametrize("mirror", [[], ["-display_hflip"]])
+@pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 def test_all_eight_display_matrices_are_as_ffmpeg_shows_them(tmp_path, degrees, mirror):
-    plain = video(tmp_path / "plain.mp4", [0], pixels=scene(box=[8, 8, 40, 24]))
-    ffmpeg("-display_rotation", degrees, *mirror, "-i", plain, "-c", "copy", tmp_path / "v.mp4")
+    video(tmp_path / "v.mp4", [0], pixels=scene(box=[8, 8, 40, 24]), rotation=degrees, mirror=mirror)
     ffmpeg("-i", tmp_path / "v.mp4", "-frames:v", 1, tmp_path / "shown.png")
     assert np.abs(first_frame(tmp_path / "v.mp4") - read_photo(tmp_path / "shown.png").pixels).mean() < 2
 

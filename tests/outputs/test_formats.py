@@ -26,7 +26,10 @@ def test_yolo(out):
     assert (out / "labels-conf/a/x.txt").read_text() == "1 0.312500 0.500000 0.375000 0.333333 0.90000\n"
     assert (out / "labels/none.txt").read_text() == ""
     assert (out / "classes.txt").read_text() == "blue\nred\n"
-    assert yaml.safe_load((out / "data.yaml").read_text())["names"] == ["blue", "red"]
+    described = yaml.safe_load((out / "data.yaml").read_text())
+    assert described["names"] == {0: "blue", 1: "red"}
+    assert (out / described["train"]).read_text().split() == ["./images/a/x.png", "./images/none.png"]
+    assert (out / "images/a/x.png").samefile(out.parent / "in/a/x.png")
 
 
 def test_coco(out):
@@ -93,3 +96,31 @@ def test_names_stay_text(tmp_path, monkeypatch, text):
     assert json.loads((out / "coco.json").read_text())["images"][0]["file_name"] == f"{text}.png"
     assert len((out / "classes.txt").read_text("utf-8").splitlines()) == 2
     assert len(list((out / "crops" / text).iterdir())) == 1
+
+
+def test_sorted_links_to_the_originals(out):
+    assert shown(out / "sorted") == ["empty/none.png", "red/a/x.png"]
+    assert (out / "sorted/red/a/x.png").samefile(out.parent / "in/a/x.png")
+
+
+def test_sorted_copies_where_links_cannot_be_made(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "symlink", refuse)
+    source = photo(tmp_path / "x.png")
+    list(Job(source, tmp_path / "out", save=["sorted"]).run(RedDetector()))
+    assert (tmp_path / "out/sorted/red/x.png").read_bytes() == source.read_bytes()
+
+
+def test_only_found_skips_the_copies_of_empty_photos(out):
+    list(Job(out.parent / "in", out.parent / "other", only_found=True).run(RedDetector()))
+    assert shown(out.parent / "other") == ["a/x.png"]
+
+
+def test_the_csv_has_the_capture_time(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = "2024:05:01 06:07:08"
+    list(Job(photo(tmp_path / "x.jpg", exif=exif), tmp_path / "out", save=["csv"]).run(RedDetector()))
+    (row,) = csv.DictReader((tmp_path / "out/detections.csv").read_text().splitlines())
+    assert row["captured"] == "2024-05-01T06:07:08"

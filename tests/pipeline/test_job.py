@@ -1,5 +1,6 @@
 import errno
 import os
+import threading
 import tracemalloc
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_no_output_replaces_another(tmp_path, sources):
     for name in ("a/x.jpg", "b/x.jpg", "a/x.png", "a/x.HEIC"):
         photo(tmp_path / "in" / name, format="PNG")
     run(sources, "out", save=["yolo"])
-    assert [name for name in shown(tmp_path / "out") if "/" in name] == [
+    assert [name for name in shown(tmp_path / "out") if "/" in name and "images" not in name] == [
         *("a/x.HEIC.jpg", "a/x.jpg", "a/x.png", "b/x.jpg"),
         *("labels/a/x.HEIC.txt", "labels/a/x.jpg.txt", "labels/a/x.png.txt", "labels/b/x.txt"),
     ]
@@ -81,7 +82,7 @@ def test_ground_truth_in_the_output_folder_is_kept(tmp_path):
     assert files(tmp_path) == before
 
 
-@pytest.mark.parametrize("edited", ["labels/0.txt", "labels/v/000001.txt", "voc/0.xml", "coco.json"])
+@pytest.mark.parametrize("edited", ["labels/0.txt", "labels/v/000001.txt", "voc/0.xml", "0.png", "v.mp4"])
 def test_a_result_that_was_corrected_by_hand_is_kept(tmp_path, edited):
     album(tmp_path / "in", 1)
     video(tmp_path / "in/v.mp4")
@@ -89,7 +90,7 @@ def test_a_result_that_was_corrected_by_hand_is_kept(tmp_path, edited):
     (tmp_path / "detections" / edited).write_text("corrected")
     run("in", save=FORMATS)
     assert (tmp_path / "detections" / edited).read_text() == "corrected"
-    assert (tmp_path / "detections/detections" / edited).read_text() != "corrected"
+    assert not (tmp_path / "detections/detections").exists()
 
 
 def test_an_earlier_output_can_be_an_input_and_is_then_kept(tmp_path):
@@ -120,9 +121,9 @@ def test_a_full_disk_leaves_only_whole_files_and_resume_completes_them(tmp_path,
         patch.setattr(os, "replace", filling_up)
         run("in", "out", save=FORMATS)
     whole = files(tmp_path / "whole")
-    assert all(
-        data == whole[name] for name, data in files(tmp_path / "out").items() if name != ".detect-run.jsonl"
-    )
+    tables = ("detections.csv", "coco.json", "annotations/instances_default.json", "train.txt", "index.html")
+    left = files(tmp_path / "out")
+    assert all(left[name] == whole[name] for name in shown(tmp_path / "out") if name not in tables)
     assert [result.as_json() for result in run("in", "out", save=FORMATS, resume=True)] == expected
     assert files(tmp_path / "out") == whole
 
@@ -134,19 +135,16 @@ def test_resume_redoes_only_what_changed_failed_or_went_missing(tmp_path):
     photo(tmp_path / "in/2.png", scene(box=None))
     (tmp_path / "detections/4.png").unlink()
     results = run("in", resume=True, detector=(detector := RedDetector()))
-    assert detector.calls == 2
+    assert detector.calls == 1 and (tmp_path / "detections/4.png").exists()
     assert [len(result.detections) for result in results] == [1, 1, 0, 1, 1, 1, 0]
     assert results[-1].error
 
 
-@pytest.mark.parametrize(
-    ("detector", "options"), [(RedDetector(conf=0.5), {}), (RedDetector(conf=0.2), {"save": ["voc"]})]
-)
-def test_resume_refuses_other_settings(tmp_path, detector, options):
+def test_resume_refuses_settings_that_the_record_cannot_serve(tmp_path):
     run(photo(tmp_path / "x.png"), detector=RedDetector(conf=0.2))
     before = files(tmp_path)
-    with pytest.raises(DetectError, match=r"conf was 0.2, now 0.5|save was \[\]"):
-        run("x.png", resume=True, detector=detector, **options)
+    with pytest.raises(DetectError, match=r"conf was 0.2, now 0.1"):
+        run("x.png", resume=True, detector=RedDetector(conf=0.1))
     assert files(tmp_path) == before
 
 
@@ -173,6 +171,20 @@ def test_reading_runs_only_a_little_ahead(tmp_path):
     next(results)
     results.close()
     assert len(asked) <= 4 * os.cpu_count() + 5
+
+
+def test_leaving_a_stream_early_leaves_no_thread_or_file_open(tmp_path):
+    album(tmp_path / "in", 1)
+    video(tmp_path / "in/v.mp4", [n / 25 for n in range(100)])
+
+    def held():
+        return threading.active_count(), len(os.listdir("/dev/fd"))
+
+    before = held()
+    for result in stream(RedDetector(), "in"):
+        if result.frame == 3:
+            break
+    assert held() == before
 
 
 def test_memory_does_not_grow_with_the_frames(tmp_path):

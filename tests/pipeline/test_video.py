@@ -100,7 +100,7 @@ def test_a_stopped_clip_is_playable_and_resume_replaces_it(tmp_path):
     for _ in job.run(RedDetector()):
         job.stop()
     assert not job.is_complete
-    assert shown(tmp_path / "detections") == ["v.mp4.partial.mp4"]
+    assert shown(tmp_path / "detections") == ["detections.csv", "v.mp4.partial.mp4"]
     assert 0 < len(played("detections/v.mp4.partial.mp4")) < 150
     assert len(run("v.mp4", save=["csv"], resume=True)) == 150
     assert shown(tmp_path / "detections") == ["detections.csv", "v.mp4"]
@@ -108,15 +108,16 @@ def test_a_stopped_clip_is_playable_and_resume_replaces_it(tmp_path):
 
 def test_a_video_that_cannot_be_written_leaves_no_file(tmp_path):
     resource = pytest.importorskip("resource")
-    video("v.mp4", [n / 25 for n in range(100)], sound="aac")
+    noise = np.random.default_rng(0).integers(0, 100, (960, 1280, 3), np.uint8)
+    video("v.mp4", [n / 25 for n in range(10)], sound="aac", pixels=noise)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
     try:
         last = run("v.mp4")[-1]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "could not be written" in last.error
-    assert sorted(files(tmp_path / "detections")) == [".detect-files", ".detect-run.jsonl", ".detect-stamp"]
+    assert not files(tmp_path / "detections")
 
 
 def test_a_tag_that_is_not_utf8(tmp_path):
