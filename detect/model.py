@@ -1,11 +1,11 @@
 """What every reader produces."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from detect.checksums import crc32
 from detect.graph.graph import Graph, Node
 from detect.graph.nms import nms_nodes
 from detect.graph.preprocessing import Preprocessing
@@ -41,9 +41,4 @@ class Model:
 
     def fingerprint(self) -> str:
         """Changes whenever the content of one of its files does."""
-        checksum = 0
-        for file in self.files:
-            with file.open("rb") as stream:
-                while block := stream.read(1 << 20):
-                    checksum = zlib.crc32(block, checksum)
-        return f"{self.name}-{checksum:08x}"
+        return f"{self.name}-{crc32(self.files)}"

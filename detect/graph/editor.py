@@ -116,9 +116,6 @@ def refuse_foreign(ends: Iterable[Symbol]) -> None:
     """One message for all the ops that these tensors need and detect lacks, or else for the first bad node."""
     foreign = [op for tensor in upstream(ends) if isinstance(op := tensor.op, Foreign)]
     lacking = ", ".join(sorted({op.name for op in foreign if op.is_lacking}))
-    require(
-        "Quantize" not in lacking, "This is a quantised model. Export it with float32 or float16 weights."
-    )
     require(not lacking, f"The model uses ONNX ops that detect lacks: {lacking}.")
     for op in foreign:
         require(not op.problem, op.problem)

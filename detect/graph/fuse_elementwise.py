@@ -1,5 +1,7 @@
 """Passes that turn arithmetic, as exporters spell it out, into the ops that convolutions absorb."""
 
+from collections import Counter
+from dataclasses import replace
 from math import isclose
 
 import numpy as np
@@ -35,7 +37,8 @@ def fuse_activations(editor: GraphEditor) -> None:
 
 
 def fuse_affines(editor: GraphEditor) -> None:
-    """After a convolution, arithmetic per channel is free as an Affine."""
+    """After a convolution, arithmetic per channel is free as an Affine. A missing bias becomes its own."""
+    readers = Counter(source for tensor in editor.symbols() for source in tensor.inputs)
     for tensor in editor.symbols():
         match tensor:
             case Symbol(
@@ -47,7 +50,10 @@ def fuse_affines(editor: GraphEditor) -> None:
                 with np.errstate(all="ignore"):
                     scale = {"mul": values, "div": 1 / values}.get(function, ones)
                 shift = {"add": values, "sub": -values}.get(function, 0 * ones)
-                editor.replace(tensor, Affine(scale, shift), x)
+                if isinstance(x.op, Conv) and function == "add" and readers[x] == 1 and not x.op.bias.any():
+                    editor.replace(tensor, replace(x.op, bias=shift), *x.inputs)
+                else:
+                    editor.replace(tensor, Affine(scale, shift), x)
 
 
 def scalar_of(tensor: Symbol) -> float | None:

@@ -41,7 +41,7 @@ def obtain(entry: Entry, folder: Path, on_progress: Progress) -> None:
     with scratch:
         if not path.exists():
             path = _download(source, Path(scratch.name), path, on_progress)
-        elif not source.has_checksum(path):
+        elif not source.matches(path):
             raise ModelError(f"{path} is not the published file: its checksum differs.")
         if entry.archive:
             _unpack(source, path, Path(scratch.name), folder)
@@ -129,7 +129,7 @@ def _unpack(archive: Entry, path: Path, scratch: Path, folder: Path) -> None:
                 entry = wanted.get(member.name.removeprefix("./"))
                 if entry and member.isfile() and not (folder / entry.name).exists():
                     tar.extract(member.replace(name=entry.name), scratch, set_attrs=False, filter="data")
-                    if not entry.has_checksum(scratch / entry.name):
+                    if not entry.matches(scratch / entry.name):
                         raise ModelError(f"{entry.member} in {archive.name} has the wrong checksum.")
                     (scratch / entry.name).replace(folder / entry.name)
     except (tarfile.TarError, EOFError) as error:

@@ -16,7 +16,6 @@ from detect.graph.preprocessing import IMAGE_INFO
 from detect.model import Model
 from detect.options import ModelOptions
 from detect.zoo import companions, manifest, named
-from detect.zoo.corrections import corrected
 from detect.zoo.download import Progress
 
 _STRIDES = (8, 16, 32, 64, 128)
@@ -83,7 +82,7 @@ def _named_source(path: Path, network: Path | None, required: bool, on_progress:
     network = network or named.fetch(named.network_name(config, required), on_progress)
     wanted = config.weights and (required or named.location(config.weights).exists())
     weights = named.fetch(config.files[-1], on_progress) if wanted else None
-    return _Source(path, network, weights, config, manifest.entries().get(config.files[-1]))
+    return _Source(path, network, weights, config, manifest.find(config.files[-1]))
 
 
 def _source_at(path: Path, network: Path | None, required: bool) -> _Source:
@@ -175,6 +174,8 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
     if model.preprocessing.fit == "zoom" and IMAGE_INFO not in model.graph.inputs:
         raise ModelError(f'{source.path} asks for fit = "zoom", which only Faster R-CNN networks take.')
     if entry and entry.correction:
+        from detect.zoo.corrections import corrected  # it imports every kind of head
+
         model = corrected(model, entry.correction, network.name)
     files = dict.fromkeys(filter(None, (source.path, network, weights, names, *model.files)))
     return replace(model, name=source.path.stem, files=tuple(files), has_weights=weights is not None)

@@ -1,16 +1,13 @@
 """The files that detect knows: where to get them, and how to tell them from others."""
 
-import hashlib
 import tomllib
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import msgspec
-from platformdirs import user_cache_path
 
-QUICK_TO_HASH = 4 << 20
+from detect.checksums import digest
 
 
 def package_folder(name: str) -> Path:
@@ -41,31 +38,13 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fallback: str | None = None
 
     def matches(self, path: Path) -> bool:
-        """Whether it is this file. A large one is hashed once, and trusted until it is touched."""
-        status = path.stat()
-        if self.size not in (None, status.st_size):
+        """Whether it is this file."""
+        if self.size not in (None, path.stat().st_size):
             return False
-        if self.checksum is None or status.st_size <= QUICK_TO_HASH:
-            return self.has_checksum(path)
-        identity = (self.checksum, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        stamp = user_cache_path("detect") / "checked" / hashlib.sha256(repr(identity).encode()).hexdigest()
-        with suppress(OSError):
-            if stamp.exists():
-                return True
-        if not self.has_checksum(path):
-            return False
-        with suppress(OSError):  # without a cache, the next start hashes it again
-            stamp.parent.mkdir(parents=True, exist_ok=True)
-            stamp.touch()
-        return True
-
-    def has_checksum(self, path: Path) -> bool:
         if self.checksum is None:
             return True
         algorithm = self.checksum.partition(":")[0]
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, algorithm).hexdigest()
-        return f"{algorithm}:{digest}" in (self.checksum, *self.variants)
+        return f"{algorithm}:{digest(path, algorithm)}" in (self.checksum, *self.variants)
 
 
 @cache
@@ -74,8 +53,15 @@ def entries() -> dict[str, Entry]:
     return {name: msgspec.convert({"name": name, **fields}, Entry) for name, fields in files.items()}
 
 
+def find(name: str) -> Entry | None:
+    """None for a file that is installed with detect. Those are the usual case, and need no parsing."""
+    return None if packaged(name).exists() else entries().get(name)
+
+
 def recognise(weights: Path) -> Entry | None:
     """The entry of exactly these weights, if it has anything to say about how they are read."""
+    if f"size = {weights.stat().st_size}\n" not in packaged("manifest.toml").read_text("utf-8"):
+        return None  # parsing it would add 5 ms to every start
     for entry in entries().values():
         if (entry.config or entry.correction) and entry.checksum and entry.matches(weights):
             return entry

@@ -35,13 +35,13 @@ def models_folder() -> Path:
 
 def location(name: str) -> Path:
     """Where a named model's file is, or will be once it is downloaded."""
-    return models_folder() / name if name in manifest.entries() else manifest.packaged(name)
+    return models_folder() / name if manifest.find(name) else manifest.packaged(name)
 
 
 def fetch(name: str, on_progress: Progress | None = None) -> Path:
     """The file, checked, and downloaded first if need be."""
     path = location(name)
-    if entry := manifest.entries().get(name):
+    if entry := manifest.find(name):
         if not path.exists():
             obtain(entry, path.parent, on_progress or (lambda *_: None))
         check_model_file(path)
@@ -55,7 +55,7 @@ def fetch(name: str, on_progress: Progress | None = None) -> Path:
 
 def network_name(config: Config, with_weights: bool) -> str:
     """A named model's network file, or its fallback where that saves downloading an archive for it alone."""
-    entry = manifest.entries().get(config.files[0])
+    entry = manifest.find(config.files[0])
     if not entry or not entry.fallback or location(entry.name).exists():
         return config.files[0]
     archive_is_needed = with_weights and not location(config.files[-1]).exists()
@@ -74,7 +74,7 @@ def list_models() -> list[NamedModel]:
 def _describe(name: str, path: Path) -> NamedModel:
     config = read_config(path)
     paths = [location(network_name(config, with_weights=True)), location(config.files[-1])]
-    entry = manifest.entries().get(config.files[-1])
+    entry = manifest.find(config.files[-1])
     size = paths[-1].stat().st_size if paths[-1].exists() else None
     if entry and not size:
         size = manifest.entries()[entry.archive or entry.name].size

@@ -140,11 +140,11 @@ def _score_offsets(graph: Graph, nms: Node) -> dict[str, Floats]:
             # Rois decide where scores are taken, not what they are.
             activation_after |= dict.fromkeys(() if isinstance(op, Rois) else node.reads, activation)
         elif activation:
-            offsets[node.name] = np.resize(_offset_pattern(activation, boxes, classes), op.bias.size)
+            offsets[node.name] = np.resize(_offset_pattern(activation, op, boxes, classes), op.bias.size)
     return offsets
 
 
-def _offset_pattern(activation: Op, boxes: int, classes: int) -> list[float]:
+def _offset_pattern(activation: Op, conv: Conv, boxes: int, classes: int) -> list[float]:
     """One box's share of the channels."""
 
     def tail_quantile(among: int) -> float:
@@ -157,8 +157,10 @@ def _offset_pattern(activation: Op, boxes: int, classes: int) -> list[float]:
         return [max(1.6 * tail_quantile(boxes * classes) - threshold_logit, 0), *[0.0] * classes]
     if not isinstance(activation, Region):
         return [threshold_logit - tail_quantile(boxes * classes)]
-    pattern = np.full((len(activation.anchors), 5 + classes), -5.0)
-    pattern[:, :4], pattern[:, 4] = 0, threshold_logit - tail_quantile(boxes)
+    pattern = np.full(conv.bias.size, -5.0).reshape(len(activation.anchors), -1)
+    objectness = pattern.shape[1] - classes - 1  # 8 where an uncertainty follows each coordinate, else 4
+    pattern[:, : objectness : objectness // 4] = 0
+    pattern[:, objectness] = threshold_logit - tail_quantile(boxes)
     for anchor, entries in enumerate(pattern):
-        entries[5 + anchor % classes] = 3  # each anchor is sure of one class, so objectness decides
+        entries[anchor % classes - classes] = 3  # each anchor is sure of one class, so objectness decides
     return list(pattern.ravel())

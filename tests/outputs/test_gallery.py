@@ -9,10 +9,12 @@ from detect import Job
 from tests.samples import RedDetector, photo, scene
 
 SCRIPT = """<script>addEventListener("load", async () => {
-  const look = () => [count.textContent, [...document.querySelectorAll(".card p:first-of-type")].map(p => p.textContent)];
+  const titles = () => [...document.querySelectorAll(".card p:first-of-type")].map(p => p.textContent);
+  const look = () => [count.textContent, titles()];
   await Promise.all([...document.images].map(image => image.decode()));
   const seen = [[...document.images].map(image => image.naturalWidth), look()];
-  for (const [control, key, value] of [[select, "selectedIndex", 3], [slider, "value", 0.95], [select, "selectedIndex", 2]]) {
+  const steps = [[select, "selectedIndex", 3], [slider, "value", 0.95], [select, "selectedIndex", 2]];
+  for (const [control, key, value] of steps) {
     control[key] = value;
     control.dispatchEvent(new Event("input"));
     seen.push(look());

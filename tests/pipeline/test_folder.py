@@ -252,7 +252,7 @@ def test_any_sequence_of_runs_edits_and_kills_keeps_the_rules(monkeypatch, seed)
             continue
         record = Record(str(OUT.absolute()))
         for source in sources:
-            names = [file.name for file in record.files(record.entry(os.path.abspath(source)).id)]
+            names = [file.name for file in record.files(record.entry(str(Path(source).absolute())).id)]
             finished[source] = label, {name: now[name] for name in names if name in now}
         record.close()
         if "csv" in save:

@@ -2,6 +2,7 @@ import errno
 import os
 import threading
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,7 +179,7 @@ def test_leaving_a_stream_early_leaves_no_thread_or_file_open(tmp_path):
     video(tmp_path / "in/v.mp4", [n / 25 for n in range(100)])
 
     def held():
-        return threading.active_count(), len(os.listdir("/dev/fd"))
+        return threading.active_count(), len(list(Path("/dev/fd").iterdir()))
 
     before = held()
     for result in stream(RedDetector(), "in"):

@@ -71,7 +71,7 @@ def prototxts(shared_data):
 def test_ssd300_takes_the_prototxt_in_its_archive(prototxts, models_folder, monkeypatch):
     models_folder.mkdir()
     archive = manifest.entries()[manifest.entries()[f"{SSD300}.prototxt"].archive]
-    monkeypatch.setitem(manifest.entries(), archive.name, replace(archive, checksum=None))
+    monkeypatch.setitem(manifest.entries(), archive.name, replace(archive, checksum=None, size=None))
     with tarfile.open(models_folder / archive.name, "w:gz") as tar:
         for name, content in (("deploy.prototxt", prototxts[1]), (f"{SSD300}.caffemodel", b"weights")):
             member = tarfile.TarInfo(f"models/VGGNet/VOC0712Plus/SSD_300x300_ft/{name}")

@@ -150,8 +150,7 @@ def test_a_folder_that_cannot_be_made_is_named(server, models_folder):
         named.fetch("a.weights")
 
 
-def test_a_file_placed_by_hand_is_hashed_once_and_never_replaced(server, models_folder, monkeypatch):
-    monkeypatch.setattr(manifest, "QUICK_TO_HASH", 0)
+def test_a_file_placed_by_hand_is_checked_and_never_replaced(server, models_folder):
     server.offer("a.weights", DATA, "/a.weights")
     models_folder.mkdir()
     (path := models_folder / "a.weights").write_bytes(DATA[::-1])
@@ -160,8 +159,6 @@ def test_a_file_placed_by_hand_is_hashed_once_and_never_replaced(server, models_
     assert path.read_bytes() == DATA[::-1]
 
     path.write_bytes(DATA)
-    assert named.fetch("a.weights") == path
-    monkeypatch.delattr(Entry, "has_checksum")
     assert named.fetch("a.weights") == path
     assert not server.requests
 

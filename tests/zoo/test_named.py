@@ -40,7 +40,7 @@ def real_files(shared_data, real_models):
         name: path
         for name, entry in manifest.entries().items()
         for path in paths
-        if path.stat().st_size == entry.size and entry.has_checksum(path)
+        if path.stat().st_size == entry.size and entry.matches(path)
     }
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -55,12 +55,9 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
     if info:
         tensors[info], shapes[IMAGE_INFO] = IMAGE_INFO, (1, 5)
     graph = Graph(shapes)
+    stored = open_weights(weights) if weights else None
     # Damaged weights may overflow, which the checks on their results report.
-    with (
-        open_weights(weights) if weights else nullcontext() as stored,
-        np.errstate(all="ignore"),
-        _naming_file(network),
-    ):
+    with np.errstate(all="ignore"), _naming_file(network):
         nms = _convert(needed, graph, tensors, stored)
         batch, _, classes = graph.shapes[nms.inputs[1]]
         require(batch == 1, f"turns one image into a batch of {batch} before '{head.name}'")

@@ -47,6 +47,12 @@ class Builder:
         """Add a node on the way to the layer's output."""
         return self._add_node(f"{self.name}/{label}", op, *inputs)
 
+    def chain(self, label: str, inputs: list[str], *ops: Op) -> str:
+        """Add nodes that each read the one before."""
+        for op in ops:
+            inputs = [self.add(f"{label}/{op.kind}", op, *inputs)]
+        return inputs[0]
+
     def finish(self, inputs: list[str], *ops: Op | None) -> str:
         """Chain the ops that are not None. With no op, the one input is the output."""
         chain = [op for op in ops if op]

@@ -13,7 +13,7 @@ MAX_SECTIONS = 4096
 MAX_LIST = 256
 MAX_NUMBER = 1 << 20
 
-_ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
+_ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool", "local_avg": "local_avgpool"}
 # As in Darknet, a number ends where its digits do, and what follows is ignored.
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -24,7 +24,7 @@ _ANY_LAYER = """
 _HEADS = """
     jitter resize random rescore bias_match absolute thresh ignore_thresh truth_thresh iou_thresh
     iou_thresh_kind iou_loss max max_delta focal_loss label_smooth_eps objectness_smooth counters_per_class
-    object_scale noobject_scale class_scale coord_scale mask_scale show_details
+    object_scale noobject_scale class_scale coord_scale mask_scale show_details beta1
     iou_normalizer cls_normalizer obj_normalizer delta_normalizer uc_normalizer
 """
 
@@ -35,7 +35,7 @@ _SWITCHES = """
     background scale_wh flatten extra cbn sway rotate stretch stretch_sway coordconv
 """
 
-NEUTRAL = dict.fromkeys(_SWITCHES.split(), 0) | {"dilation": 1, "coords": 4}
+NEUTRAL = dict.fromkeys(_SWITCHES.split(), 0) | {"coords": 4}
 """Features that are not implemented, each with the value that turns it off."""
 
 

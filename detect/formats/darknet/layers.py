@@ -8,12 +8,15 @@ import numpy as np
 from detect.formats.darknet.builder import Builder
 from detect.formats.darknet.cfg import Section
 from detect.formats.darknet.weights import zeros
+from detect.graph.algebra import Reduce
 from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Affine, Binary
-from detect.graph.movement import Concat, Constant, Slice
+from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.nms import Nms
 from detect.graph.preprocessing import IMAGE
 from detect.graph.spatial import Conv, GlobalPool, Pool, Reorg, Upsample
 from detect.graph.yolo import Region
+
+type Anchors = tuple[tuple[float, float], ...]
 
 ACTIVATIONS = {
     "linear": LINEAR,
@@ -42,24 +45,33 @@ def convolutional(layer: Builder) -> str:
     padding = section.integer("padding", 0, least=0)
     if section.flag("pad"):
         padding = size // 2
+    dilation = section.integer("dilation", 1)
+    if size == 1:
+        dilation = 1
+    if dilation > 1 and 2 * padding != size - 1:
+        # Darknet sizes the output as if there were no dilation, and then fills it at another width.
+        section.refuse("a dilated layer needs an odd size and pad=1.", "dilation")
+    padding *= dilation
     channels = layer.shape(source)[0]
     if channels % groups:
         section.refuse(f"{channels} input channels do not divide into {groups} groups.", "groups")
     norm = weights.take_batch_norm(filters) if section.flag("batch_normalize") else None
     bias = zeros(filters) if norm else weights.take_bias(filters)
     kernels = weights.take(filters, channels // groups, size, size)
-    conv = Conv(kernels, bias, (stride, stride), (padding, padding, padding, padding), groups=groups)
+    pads = padding, padding, padding, padding
+    conv = Conv(kernels, bias, (stride, stride), pads, (dilation, dilation), groups)
     return layer.finish([source], conv, norm, _activation(section, "logistic"))
 
 
-def maxpool(layer: Builder) -> str:
+def pooling(layer: Builder) -> str:
     stride = layer.section.integer("stride", 1)
     size = layer.section.integer("size", stride)
     padding = layer.section.integer("padding", size - 1, least=0)
     before, after = padding // 2, padding - padding // 2
     if after >= size:
         layer.section.refuse(f"padding {padding} puts whole windows outside the map.", "padding")
-    pool = Pool("max", (size, size), (stride, stride), (before, before, after, after))
+    mode: Literal["max", "average"] = "max" if layer.section.kind == "maxpool" else "average"
+    pool = Pool(mode, (size, size), (stride, stride), (before, before, after, after))
     return layer.finish([layer.previous()], pool)
 
 
@@ -137,6 +149,15 @@ def scale_channels(layer: Builder) -> str:
     return layer.finish([source, factors], Binary("mul"), _activation(section))
 
 
+def sam(layer: Builder) -> str:
+    """Spatial attention: the product of two maps."""
+    section, factors = layer.section, layer.previous()
+    source = layer.source(section.integer("from", least=-len(layer.outputs)), "from")
+    if layer.shape(factors) != layer.shape(source):
+        section.refuse(f"the layer before must have the shape of {source}.")
+    return layer.finish([source, factors], Binary("mul"), _activation(section))
+
+
 def upsample(layer: Builder) -> str:
     source, stride = layer.previous(), layer.section.integer("stride", 2)
     scale = _scaling(layer.section.number("scale", 1), layer.shape(source)[0])
@@ -159,33 +180,61 @@ def region(layer: Builder) -> str:
         "softmax" if section.flag("softmax") else "sigmoid",
         min_objectness=section.choice("classfix", "0", {"-1": 0.5, "0": 0.0, "1": 0.0, "2": 0.0}),
     )
-    return _head(layer, op)
+    _register_head(layer, len(op.anchors), entries=5)
+    return layer.finish([layer.previous()], op)
 
 
 def yolo(layer: Builder) -> str:
     section = layer.section
-    anchors = _anchors(section)
-    mask = section.integers("mask", list(range(len(anchors))))
-    if not all(0 <= index < len(anchors) for index in mask):
-        section.refuse(f"'mask' must pick among anchors 0 to {len(anchors) - 1}.", "mask")
     activation: Literal["linear", "sigmoid"] = "linear" if section.flag("new_coords") else "sigmoid"
-    op = Region(tuple(anchors[index] for index in mask), activation, section.number("scale_x_y", 1))
-    return _head(layer, op, IMAGE)
+    op = Region(_masked_anchors(section), activation, section.number("scale_x_y", 1))
+    _register_head(layer, len(op.anchors), entries=5)
+    return layer.finish([layer.previous(), IMAGE], op)
 
 
-def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
+def gaussian_yolo(layer: Builder) -> str:
+    """A yolo layer in which an uncertainty follows each coordinate. Their mean lowers the scores."""
+    section, source = layer.section, layer.previous()
+    section.choice("yolo_point", "center", {"center": None})
+    op = Region(_masked_anchors(section), "sigmoid", section.number("scale_x_y", 1))
+    count, (_, height, width) = len(op.anchors), layer.shape(source)
+    _register_head(layer, count, entries=9)
+
+    entries = layer.add("entries", Reshape((0, count, -1, height * width)), source)
+    means, rest = layer.add("means", Slice(2, 0, 8, 2), entries), layer.add("rest", Slice(2, 8), entries)
+    plain = layer.chain("plain", [means, rest], Concat(2), Reshape((0, -1, height, width)))
+    rows = layer.add("rows", op, plain, IMAGE)
+
+    as_rows = Transpose((0, 2, 3, 1)), Reshape((0, height * width * count, -1))
+    sigmas = layer.chain("sigmas", [source], *as_rows, Slice(2, 1, 8, 2), Activate(ACTIVATIONS["logistic"]))
+    one = layer.add("one", Constant(np.ones(1, np.float32)))
+    certainty = layer.add("certainty", Binary("sub"), one, layer.add("mean", Reduce("mean", 2), sigmas))
+    scores = layer.add("scores", Binary("mul"), layer.add("classes", Slice(2, 5), rows), certainty)
+    return layer.finish([layer.add("boxes", Slice(2, 0, 5), rows), scores], Concat(2))
+
+
+def _anchors(section: Section) -> Anchors:
     count, sizes = section.integer("num", 1), section.numbers("anchors")
     if len(sizes) < 2 * count:
         section.refuse(f"num={count} needs {2 * count} anchor values, but there are {len(sizes)}.", "anchors")
     return tuple((sizes[2 * i], sizes[2 * i + 1]) for i in range(count))
 
 
-def _head(layer: Builder, op: Region, *image: str) -> str:
-    section, source = layer.section, layer.previous()
-    classes, channels = section.integer("classes", 20), layer.shape(source)[0]
-    if channels != (needed := len(op.anchors) * (5 + classes)):
+def _masked_anchors(section: Section) -> Anchors:
+    anchors = _anchors(section)
+    mask = section.integers("mask", list(range(len(anchors))))
+    if not all(0 <= index < len(anchors) for index in mask):
+        section.refuse(f"'mask' must pick among anchors 0 to {len(anchors) - 1}.", "mask")
+    return tuple(anchors[index] for index in mask)
+
+
+def _register_head(layer: Builder, anchors: int, entries: int) -> None:
+    """Each anchor has so many `entries` before its classes."""
+    section = layer.section
+    classes, channels = section.integer("classes", 20), layer.shape(layer.previous())[0]
+    if channels != (needed := anchors * (entries + classes)):
         section.refuse(
-            f"{len(op.anchors)} anchors and {classes} classes need filters={needed} in the layer before, "
+            f"{anchors} anchors and {classes} classes need filters={needed} in the layer before, "
             f"which has {channels}.",
             "classes",
         )
@@ -193,20 +242,22 @@ def _head(layer: Builder, op: Region, *image: str) -> str:
     betas = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
     nms = Nms(0.45, box_format="cxcywh", diou_beta=section.choice("nms_kind", "default", betas))
     layer.heads[layer.name] = classes, nms
-    return layer.finish([source, *image], op)
 
 
 LAYERS: dict[str, Callable[[Builder], str]] = {
     "convolutional": convolutional,
-    "maxpool": maxpool,
+    "maxpool": pooling,
+    "local_avgpool": pooling,
     "avgpool": avgpool,
     "route": route,
     "shortcut": shortcut,
     "scale_channels": scale_channels,
+    "sam": sam,
     "upsample": upsample,
     "reorg": reorg,
     "reorg3d": reorg,
     "dropout": dropout,
     "region": region,
     "yolo": yolo,
+    "Gaussian_yolo": gaussian_yolo,
 }

@@ -6,6 +6,7 @@ from detect.errors import ModelError
 from detect.formats.config import Config
 from detect.formats.heads import attach_head
 from detect.formats.onnx.file import OnnxFile, read_file
+from detect.formats.onnx.quantised import dequantised
 from detect.formats.onnx.translate import translate
 from detect.formats.onnx.values import as_symbol, editing, transposed
 from detect.graph.editor import Symbol
@@ -30,7 +31,7 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
 
 
 def read_backbone(file: OnnxFile, wanted_size: Pair | None = None) -> Backbone:
-    metadata = read_metadata(file.metadata)
+    file, metadata = dequantised(file), read_metadata(file.metadata)
     require(
         len(file.inputs) == 1,
         f"The model has {len(file.inputs)} inputs ({', '.join(file.inputs)}); "
@@ -41,7 +42,9 @@ def read_backbone(file: OnnxFile, wanted_size: Pair | None = None) -> Backbone:
         len(declared.sizes) == 4 and (declared.sizes[1] in (1, 3) or declared.sizes[3] in (1, 3)),
         f"The model's input '{name}' is not a batch of images with one channel or three.",
     )
-    require(declared.is_float, "The model takes integers, as quantised models do. Export it as float32.")
+    require(
+        declared.is_float, "The model takes integers, and does not say their scale. Export it as float32."
+    )
     order = (0, 1, 2, 3) if declared.sizes[1] in (1, 3) else (0, 2, 3, 1)
     batch, depth, height, width = (declared.sizes[order.index(axis)] for axis in range(4))
     size = _input_size(height, width, wanted_size, metadata)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from detect.arrays import Array
 from detect.errors import ModelError
+from detect.formats.protobuf import message_classes
 from detect.graph.op import require
 
 MAX_NODES = 20_000
@@ -73,15 +73,7 @@ class OnnxFile(NamedTuple):
 
 @cache
 def model_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="onnx.proto")
-    for name, fields in MESSAGES.items():
-        message: Any = file.message_type.add(name=name)
-        for kind, field, number in map(str.split, fields.split(",")):
-            label = "LABEL_REPEATED" if kind.endswith("[]") else "LABEL_OPTIONAL"
-            kind = kind.removesuffix("[]")
-            typed = {"type_name": kind} if kind in MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            message.field.add(name=field, number=int(number), label=label, **typed)
-    return message_factory.GetMessages([file])["Model"]
+    return message_classes(MESSAGES)["Model"]
 
 
 def read_file(path: Path) -> OnnxFile:

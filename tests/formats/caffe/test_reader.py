@@ -85,12 +85,19 @@ def test_styles_of_caffemodel(tmp_path, clean, style):
     np.testing.assert_array_equal(result(load(tmp_path, TEXT, stored)), clean)
 
 
-def test_weights_from_npz(tmp_path):
-    halves = {name: [array.astype(np.float16) for array in arrays] for name, arrays in WEIGHTS.items()}
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "CF")
+def test_weights_from_npz(tmp_path, save, order):
+    halves = {name: [array.astype(np.float16, order) for array in arrays] for name, arrays in WEIGHTS.items()}
     expected = result(load(tmp_path, TEXT, halves))
     archive = tmp_path / "net.npz"
-    np.savez(archive, **{f"{name}/{i}": a for name, arrays in halves.items() for i, a in enumerate(arrays)})
+    save(archive, **{f"{name}/{i}": a for name, arrays in halves.items() for i, a in enumerate(arrays)})
     np.testing.assert_array_equal(result(read(tmp_path / "net.prototxt", archive, RAW_PIXELS)), expected)
+    flipped = bytearray(archive.read_bytes())
+    flipped[flipped.index(b"PK\x03\x04", 1) - 4] ^= 1
+    archive.write_bytes(flipped)
+    with pytest.raises(ModelError, match="is damaged"):
+        read(tmp_path / "net.prototxt", archive, RAW_PIXELS)
     with ZipFile(archive, "w") as damaged:
         damaged.writestr("c/0.npy", b"\x93NUMPY\x01\x00\x08\x00{'shape'")
     with pytest.raises(ModelError, match="Layer 'c' has damaged weights"):

@@ -40,7 +40,8 @@ def test_cfgs_as_people_save_them_give_the_same_boxes(tmp_path, saved):
     [
         ("[maxpool]", "[lstm]", r"line 15: '\[lstm\]' layers are not supported"),
         ("=leaky", "=selu", "line 13: activation 'selu' is not supported"),
-        ("pad=1", "pad=1\ndilation=2", "line 13: 'dilation=2' in .convolutional. is not supported"),
+        ("pad=1", "pad=1\nxnor=1", "line 13: 'xnor=1' in .convolutional. is not supported"),
+        ("pad=1", "pad=0\ndilation=2", "line 13: a dilated layer needs an odd size and pad=1"),
         ("pad=1", "pad=1\nstride_x=2", "line 13: 'stride_x=2'"),
         ("pad=1", "pad=1\nfitlers=2", "line 13: 'fitlers=2'"),
         ("num=3", "num=3\ntree=data/9k.tree", "line 29: 'tree=data/9k.tree'"),
@@ -103,9 +104,12 @@ def test_an_input_size_that_does_not_fit_gets_a_hint(shared_data):
 
 LINES = st.one_of(
     st.sampled_from(["[route]", "[shortcut]", "[reorg]", "[upsample]", "[avgpool]", "[region]", ""]),
+    st.sampled_from(["[sam]", "[local_avgpool]", "[Gaussian_yolo]"]),
     st.builds(
         "{}={}".format,
-        st.sampled_from(["layers", "from", "stride", "size", "groups", "filters", "mask", "padding"]),
+        st.sampled_from(
+            ["layers", "from", "stride", "size", "groups", "filters", "mask", "padding", "dilation"]
+        ),
         st.sampled_from(["0", "-1", "2", "-1,-2", "", "nan", "999999", "1e-9"]),
     ),
 )

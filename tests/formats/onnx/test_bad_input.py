@@ -67,12 +67,6 @@ def test_keypoints_are_never_read_as_classes(tmp_path):
     refused(net.model(output), tmp_path, "does not say how")
 
 
-def test_a_quantised_model(tmp_path):
-    net = Net()
-    x = net.DequantizeLinear(net.QuantizeLinear("images", 0.1, np.uint8(0)), 0.1, np.uint8(0))
-    refused(described(net, x), tmp_path, "quantised")
-
-
 def test_nms_that_ignores_classes(tmp_path):
     net = Net()
     refused(
