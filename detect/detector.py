@@ -287,6 +287,7 @@ class Detector:
     ) -> Detections:
         count = int(outputs[COUNT][place])
         kept = place, slice(count)
+        self.model.check_fit(outputs[BOXES][kept], outputs[SCORES][kept])
         fractions = self.model.box_unit == "fraction"
         keypoints = features = None
         if FEATURES in outputs:

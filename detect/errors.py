@@ -14,6 +14,10 @@ class ModelError(DetectError):
         """The layer or line at fault, once the message says so. A reader supplies it where it is missing."""
 
 
+class UnknownHeadError(ModelError):
+    """A network can run, but nothing says how its outputs become boxes."""
+
+
 class DeviceError(DetectError):
     """OpenCL is missing, or the device cannot do the work."""
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from detect.arrays import Array
 from detect.checksums import crc32
+from detect.errors import ModelError
 from detect.graph.graph import Graph, Node
 from detect.graph.nms import nms_nodes
 from detect.graph.preprocessing import Preprocessing
@@ -33,11 +35,28 @@ class Model:
     """Other names that users know tensors by, such as Caffe's blob names."""
     assumptions: tuple[str, ...] = ()
     """What was assumed or corrected in reading it, a line each, for the user to see."""
+    is_verified: bool = True
+    """False if only the user's word says that its head suits its network."""
 
     @property
     def nms(self) -> Node:
         """The node that chooses the detections. Its inputs are every candidate's boxes and scores."""
         return nms_nodes(self.graph)[-1]
+
+    def check_fit(self, corners: Array, scores: Array) -> None:
+        """Refuse a photo's detections if they show that the head is not this network's."""
+        if self.is_verified or not len(scores):
+            return
+        if scores.max() > 1.001:  # float16 and quantised sigmoids overshoot
+            problem = f"a confidence of {scores.max():.4g}"
+        elif (corners[:, 2:] < corners[:, :2]).any(1).mean() > 0.5:
+            problem = "boxes that mostly end before they start"
+        else:
+            return
+        raise ModelError(
+            f"The head that was chosen for {self.name} does not fit it: it gives {problem}. "
+            "Give the model's own file to -m, to have it recognised or its outputs listed."
+        )
 
     def fingerprint(self) -> str:
         """Changes whenever the content of one of its files does."""

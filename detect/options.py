@@ -41,6 +41,13 @@ def _parse_per_channel(text: str) -> tuple[float, ...]:
     return values * 3 if len(values) == 1 else values
 
 
+def _parse_anchors(text: str) -> list[float]:
+    try:
+        return [float(side) for side in re.findall(r"[^][(),;\s]+", text)]
+    except ValueError:
+        raise ValueError("widths and heights, such as 10,13,16,30") from None
+
+
 def _parse_list(text: str) -> list[str] | None:
     return [name.strip() for name in text.split(",") if name.strip()] or None
 
@@ -66,6 +73,11 @@ class ModelOptions(TypedDict, total=False):
         Flag("The model gets (pixel - mean) * scale, in its order.", "A,B,C", _parse_per_channel),
     ]
     scale: Annotated[float | Sequence[float] | None, Flag("See --mean.", "S[,S,S]", _parse_per_channel)]
+    family: Annotated[str | None, Flag("An ONNX model's family, where its structure leaves doubt.", "NAME")]
+    anchors: Annotated[
+        Sequence[float] | None,
+        Flag("For an ONNX file without them: in pixels, the finest map's first.", "W,H,...", _parse_anchors),
+    ]
 
 
 class FilterOptions(TypedDict, total=False):

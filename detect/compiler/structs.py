@@ -7,6 +7,7 @@ import numpy as np
 from detect.graph.algebra import Reduction
 from detect.graph.elementwise import Activation, ActivationName, Function
 from detect.graph.graph import MAX_RANK
+from detect.graph.grid import GridCoding
 from detect.graph.op import Pair
 from detect.graph.spatial import Pads
 from detect.graph.ssd import BoxCoding
@@ -62,6 +63,7 @@ ACTIVATIONS = enum("activation", get_args(ActivationName))
 FUNCTIONS = enum("binary", get_args(Function))
 REDUCTIONS = enum("reduce", get_args(Reduction))
 BOX_CODINGS = enum("coding", get_args(BoxCoding))
+GRID_CODINGS = enum("grid", get_args(GridCoding))
 CLASS_ACTIVATIONS = enum("classes", get_args(ClassActivation))
 CPU_CONVOLUTIONS = enum("conv", ("depthwise", "direct", "winograd"))
 

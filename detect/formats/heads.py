@@ -7,24 +7,41 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from detect.errors import ModelError
+from detect.formats.assumptions import assumptions, coco_names
 from detect.formats.config import Config, convert_table
 from detect.graph.dynamic_shapes import takes_any_batch, takes_any_size
-from detect.graph.editor import refuse_foreign, upstream
-from detect.graph.nms import add_outputs
+from detect.graph.editor import Symbol, refuse_foreign, upstream
+from detect.graph.movement import Identity
+from detect.graph.nms import KEYPOINTS, add_outputs
 from detect.graph.op import require
 from detect.graph.preprocessing import IMAGE, Preprocessing
 from detect.heads import recognise
-from detect.heads.configured import KINDS, HeadTable
+from detect.heads.configured import KINDS, Family, HeadTable
 from detect.heads.head import Backbone, Head
 from detect.model import Model
 
 HEAD_NAME = "detections"
 
 
-def attach_head(backbone: Backbone, config: Config, files: tuple[Path, ...]) -> Model:
+def choose_head(backbone: Backbone, config: Config) -> tuple[Backbone, Head]:
+    """The backbone comes back with what the user says of it."""
+    backbone.image.editor.scope = HEAD_NAME
+    family, anchors = config.options.get("family"), config.options.get("anchors")
+    if config.head and not family:
+        table = _head_table(config)
+        if not isinstance(table, Family):
+            require(not anchors, "The config describes this model's head, so give any anchors there.")
+            return backbone, replace(table.build(backbone), is_verified=False)
+        family, anchors = config.head["kind"], anchors or [side for pair in table.anchors for side in pair]
+    backbone = replace(backbone, family=family, anchors=anchors or ())
+    head = recognise(backbone)
+    require(head.anchors or not anchors, f"This {head.family} model takes no anchors, or holds its own.")
+    return backbone, head
+
+
+def attach_head(backbone: Backbone, head: Head, config: Config, files: tuple[Path, ...] = ()) -> Model:
     editor = backbone.image.editor
-    editor.scope = HEAD_NAME
-    head = _head_table(config).build(backbone) if config.head else recognise(backbone)
     ends = [head.boxes, head.scores]
     refuse_foreign(ends)
     require(backbone.image in upstream(ends), "The model's outputs do not depend on the image.")
@@ -33,18 +50,39 @@ def attach_head(backbone: Backbone, config: Config, files: tuple[Path, ...]) -> 
     require(batch == 1 or batches, f"The model only takes batches of {batch}. Export it for 1.")
 
     nms = editor.add(head.nms, *ends, name=HEAD_NAME)
-    graph = editor.extract([nms])
+    keypoints = [head.keypoints(nms).name] if head.keypoints else []
+    graph = editor.extract([nms, *(Symbol(editor, name) for name in keypoints)])
     if batch > 1:
         graph = graph.rebuilt(inputs={IMAGE: (1, *image_shape)})
     add_outputs(graph, nms.name)
+    graph.outputs += tuple(graph.add(KEYPOINTS, Identity(), name) for name in keypoints)
     aliases = {
         name: tensor.name
         for name, tensor in backbone.tensors.items()
         if tensor.name in graph.shapes and name not in graph.shapes
     }
-    labels = config.labels(head.scores.shape[2], background=head.background, stated=head.labels)
-    preprocessing = _preprocessing(backbone, head, config)
-    return Model("", graph, preprocessing, labels, head.box_unit, batches, files=files, aliases=aliases)
+    labels, preprocessing = _labels(backbone, head, config), _preprocessing(backbone, head, config)
+    return Model(
+        "",
+        graph,
+        preprocessing,
+        labels,
+        head.box_unit,
+        batches,
+        files=files,
+        aliases=aliases,
+        assumptions=assumptions(backbone, head, config, preprocessing, labels),
+        is_verified=head.is_verified,
+    )
+
+
+def _labels(backbone: Backbone, head: Head, config: Config) -> tuple[str, ...]:
+    count, stated = head.scores.shape[2], (head.family and backbone.metadata.names) or None
+    if stated and len(stated) != count:
+        raise ModelError(f"The model names {len(stated)} classes, but scores {count}.")
+    if config.names is None and head.family and not stated:
+        stated = head.labels or (coco_names() if count == len(coco_names()) else None)
+    return config.labels(count, background=head.background, stated=stated)
 
 
 def _preprocessing(backbone: Backbone, head: Head, config: Config) -> Preprocessing:
@@ -52,9 +90,11 @@ def _preprocessing(backbone: Backbone, head: Head, config: Config) -> Preprocess
     channels = "gray" if backbone.image.shape[1] == 1 else pixels.channels
     size = backbone.size if all(backbone.fixed_size) or pixels.scale else None
     chosen = config.preprocessing(size, channels, pixels.mean, pixels.scale, pixels.fit, pixels.fill)
-    require(chosen.fit != "zoom", "An ONNX model runs at one size, so its fit cannot be 'zoom'.")
-    if head.maps and not any(backbone.fixed_size) and takes_any_size(head.maps):
-        return replace(chosen, stride=backbone.metadata.stride)
+    require(chosen.fit != "zoom", "This model runs at one size, so its fit cannot be 'zoom'.")
+    stride = backbone.metadata.stride or head.stride
+    is_open = head.maps and not any(backbone.fixed_size) and takes_any_size(head.maps)
+    if is_open and stride and all(side % stride == 0 for side in chosen.size):
+        return replace(chosen, stride=stride)
     return chosen
 
 

@@ -82,8 +82,8 @@ class Foreign(Op):
     """A node of a model file that detect cannot run. A pass or a head must replace it, or leave it unused."""
 
     name: str
-    constants: dict[int, Array]
-    """Its inputs that are known at load, by position. The others are the node's inputs."""
+    constants: dict[int | str, Array]
+    """Its attributes by name, and its inputs that are known at load by position. The others are the node's."""
     is_lacking: bool = False
     """Whether no op of this name can run."""
     problem: str = ""

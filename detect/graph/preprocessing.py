@@ -15,7 +15,7 @@ IMAGE = "image"
 IMAGE_INFO = "im_info"
 """An optional (batch, 5) input: the image's height and width, its zoom, and both sizes before zooming."""
 
-Fit = Literal["stretch", "letterbox", "letterbox_rounded", "zoom"]
+Fit = Literal["stretch", "letterbox", "letterbox_rounded", "letterbox_corner", "zoom"]
 
 
 class Placement(NamedTuple):
@@ -66,7 +66,8 @@ class Preprocessing:
     mean: tuple[float, float, float] = (0.0, 0.0, 0.0)
     scale: tuple[float, float, float] = (1.0, 1.0, 1.0)
     fit: Fit = "stretch"
-    """Darknet's `letterbox` floors the photo's size and Ultralytics rounds it; Faster R-CNN zooms."""
+    """Darknet's `letterbox` floors the photo's size and Ultralytics rounds it; both centre it, where
+    `letterbox_corner` floors it and puts it at the top left. Faster R-CNN zooms."""
     fill: float = 127.5
     """The pixel value of a letterbox's margins."""
     stride: int | None = None
@@ -93,4 +94,6 @@ class Preprocessing:
         inner = max(inner[0], 1), max(inner[1], 1)
         if self.stride:
             rows, columns = (side + -side % self.stride for side in inner)
+        if self.fit == "letterbox_corner":
+            return Placement((rows, columns), 0, 0, *inner)
         return Placement((rows, columns), (rows - inner[0]) // 2, (columns - inner[1]) // 2, *inner)

@@ -60,11 +60,6 @@ def origins(end: Symbol, through: tuple[type, ...] = MOVEMENT) -> list[Symbol]:
     return [tensor for tensor in tensors if not isinstance(tensor.op, through)]
 
 
-def sample(tensor: Symbol) -> Array:
-    """Positive values to try arithmetic on, each unlike its neighbours."""
-    return np.resize(np.arange(1, 252, dtype=np.float32) / 16, tensor.shape)
-
-
 def evaluate(end: Symbol, given: Mapping[Symbol, Array]) -> Array:
     """The values of `end`, which must follow from the given ones by ops that `fold` knows."""
     values = dict(given)

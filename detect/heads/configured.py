@@ -1,19 +1,25 @@
 """The heads that a config's [head] table describes. A field's string completes "'key' must be ..."."""
 
-from typing import Annotated, ClassVar, Literal
+import re
+from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
 
 from detect.errors import ModelError
-from detect.graph.editor import Symbol
-from detect.graph.elementwise import Softmax
+from detect.graph.editor import Symbol, upstream
+from detect.graph.elementwise import Activate, Affine, Softmax
+from detect.graph.grid import ClassScores, GridCoding, KeypointCoding
 from detect.graph.movement import Concat, Reshape, Slice
 from detect.graph.nms import Nms
-from detect.graph.op import require, show
-from detect.graph.ssd import DecodeBoxes, PriorBox, prior_sides
-from detect.graph.yolo import Region
-from detect.heads import ultralytics
+from detect.graph.op import Op, require, show
+from detect.graph.spatial import Conv
+from detect.graph.ssd import MAX_BOXES_PER_CELL, DecodeBoxes, PriorBox, prior_sides
+from detect.graph.tracing import MOVEMENT
+from detect.graph.yolo import ClassActivation, Region
+from detect.heads import CHOICES
+from detect.heads.grid import Decoding, grid_head, stride_of
 from detect.heads.head import Backbone, Head, as_rows
+from detect.heads.maps import Part
 
 type Bounded = Annotated[float, Meta(ge=-1e6, le=1e6)]
 type Fraction = Annotated[float, Meta(gt=0, le=1)]
@@ -37,9 +43,10 @@ class HeadTable(Struct, frozen=True, forbid_unknown_fields=True):
         raise NotImplementedError
 
 
-class Ultralytics(HeadTable, frozen=True):
-    def build(self, backbone: Backbone) -> Head:
-        return ultralytics.recognise(backbone, is_certain=True)
+class Family(HeadTable, frozen=True):
+    """Its kind is the name of a family, which builds it."""
+
+    anchors: Anchors = ()
 
 
 class Boxes(HeadTable, frozen=True):
@@ -57,6 +64,11 @@ class Boxes(HeadTable, frozen=True):
             "The head needs boxes of 1×N×4 and scores of 1×N×classes, "
             f"not {show(boxes.shape)} and {show(scores.shape)}.",
         )
+        require(
+            not _is_raw(boxes),
+            f"'{self.boxes}' comes straight from convolutions, so its boxes are not decoded.",
+        )
+        _require_probabilities(scores)
         scores, background = _foreground(scores, self.background)
         nms = Nms(self.iou, box_format=self.box_format)
         return Head(boxes.then(Reshape((0, -1, 4))), scores, nms, self.box_unit, background=background)
@@ -69,7 +81,7 @@ class RegionHead(HeadTable, frozen=True):
     iou: Iou = 0.45
 
     def build(self, backbone: Backbone) -> Head:
-        source = backbone.tensor(self.output or next(iter(backbone.outputs)))
+        source = _logits(backbone.tensor(self.output or next(iter(backbone.outputs))))
         return _darknet_head(
             source.then(Region(self.anchors, "softmax" if self.softmax else "sigmoid")), self.iou
         )
@@ -89,7 +101,7 @@ class Yolo(HeadTable, frozen=True):
 
     def build(self, backbone: Backbone) -> Head:
         rows = [
-            backbone.tensor(level.output).then(
+            _logits(backbone.tensor(level.output)).then(
                 Region(level.anchors, "sigmoid", level.scale_xy), backbone.image
             )
             for level in self.maps
@@ -142,8 +154,106 @@ class Ssd(HeadTable, frozen=True):
             )
         boxes = as_rows(offset_maps, 4).then(DecodeBoxes(), priors[0].then(Concat(2), *priors[1:]))
         scores = as_rows(score_maps, classes)
-        scores, background = _foreground(scores.then(Softmax(2)) if self.softmax else scores, self.background)
+        scores = _logits(scores).then(Softmax(2)) if self.softmax else _require_probabilities(scores)
+        scores, background = _foreground(scores, self.background)
         return Head(boxes, scores, Nms(self.iou), "fraction", background=background)
+
+
+class GridMap(Struct, frozen=True, forbid_unknown_fields=True):
+    boxes: TensorName
+    scores: TensorName
+    objectness: TensorName = ""
+    keypoints: TensorName = ""
+    stride: Annotated[Positive | None, "a positive number"] = None
+    anchors: Anchors = ()
+
+
+class Grid(HeadTable, frozen=True):
+    map_table = GridMap
+
+    maps: Annotated[Several[GridMap], TABLES]
+    coding: Annotated[GridCoding, f"one of {', '.join(get_args(GridCoding))}"]
+    offset: Number = 0.0
+    boxes_per_cell: Annotated[Annotated[int, Meta(gt=0, le=MAX_BOXES_PER_CELL)], "a small whole number"] = 1
+    activation: Annotated[ClassActivation, f"one of {', '.join(get_args(ClassActivation))}"] = "sigmoid"
+    powers: Annotated[tuple[Positive, Positive], "two positive numbers"] = (1.0, 1.0)
+    keypoint_values: Annotated[Literal[2, 3], "2 or 3"] = 2
+    keypoint_gain: Number = 1.0
+    keypoint_offset: Number = 0.0
+    keypoint_unit: Annotated[Literal["stride", "anchor"], "one of stride, anchor"] = "stride"
+    best_class_only: Flag = False
+    iou: Iou = 0.45
+
+    def build(self, backbone: Backbone) -> Head:
+        boxes, classes = self._part(backbone, "boxes"), self._part(backbone, "scores")
+        objectness, keypoints = (
+            self._part(backbone, key) if any(getattr(level, key) for level in self.maps) else None
+            for key in ("objectness", "keypoints")
+        )
+        for tensor in (*classes.maps, *(objectness.maps if objectness else ())):
+            if self.activation == "linear":
+                _require_probabilities(tensor)
+            elif len(_sources(tensor)) == 1:  # of several, it may be another that has had a sigmoid
+                _logits(tensor)
+        pairs = zip(self.maps, boxes.maps, strict=True)
+        decoding = Decoding(
+            self.coding,
+            boxes,
+            classes,
+            objectness,
+            ClassScores(self.activation, self.powers),
+            self.offset,
+            anchors=[level.anchors for level in self.maps if level.anchors],
+            anchor_count=self.boxes_per_cell,
+            strides=[level.stride or stride_of(tensor, backbone.image) for level, tensor in pairs],
+            keypoints=keypoints,
+            keypoint_coding=KeypointCoding(
+                self.keypoint_values, self.keypoint_gain, self.keypoint_offset, self.keypoint_unit
+            ),
+        )
+        return grid_head(backbone.image, decoding, Nms(self.iou, best_class_only=self.best_class_only))
+
+    def _part(self, backbone: Backbone, key: str) -> Part:
+        """Each map names a tensor, and may add the channels to take of each anchor's share: "conv[4:5]"."""
+        count = len(self.maps[0].anchors) or self.boxes_per_cell
+        tensors, spans = [], set()
+        for text in (getattr(level, key) for level in self.maps):
+            require(text, f"Give '{key}' in every [[head.maps]] table, or in none.")
+            match = None if text in backbone.tensors else re.fullmatch(r"(.+)\[(\d{0,6}):(\d{0,6})\]", text)
+            name, start, stop = match.groups() if match else (text, "", "")
+            tensors.append(tensor := backbone.tensor(name))
+            require(tensor.ndim == 4, f"'{name}' is {show(tensor.shape)}, not 1×channels×rows×columns.")
+            spans.add((int(start or 0), int(stop or tensor.shape[1] // count)))
+        require(len(spans) == 1, f"'{key}' must have the same channels in every [[head.maps]] table.")
+        return Part(tuple(tensors), *spans.pop())
+
+
+def _sources(tensor: Symbol) -> list[Op | None]:
+    """The ops that last computed its values."""
+    tensors = upstream([tensor], lambda tensor: isinstance(tensor.op, MOVEMENT))
+    return [tensor.op for tensor in tensors if not isinstance(tensor.op, MOVEMENT)]
+
+
+def _is_raw(tensor: Symbol) -> bool:
+    return all(isinstance(op, Conv | Affine) for op in _sources(tensor))
+
+
+def _require_probabilities(scores: Symbol) -> Symbol:
+    require(
+        not _is_raw(scores), "The head needs scores from 0 to 1, but these have had no sigmoid or softmax."
+    )
+    return scores
+
+
+def _logits(tensor: Symbol) -> Symbol:
+    require(
+        not any(
+            isinstance(op, Softmax | Activate) and op.kind in ("softmax", "sigmoid")
+            for op in _sources(tensor)
+        ),
+        "The head applies a sigmoid or a softmax to values that have had one already. Name the tensors before that.",
+    )
+    return tensor
 
 
 def _darknet_head(rows: Symbol, iou: float) -> Head:
@@ -168,5 +278,6 @@ KINDS: dict[str, type[HeadTable]] = {
     "region": RegionHead,
     "yolo": Yolo,
     "ssd": Ssd,
-    "ultralytics": Ultralytics,
+    "grid": Grid,
+    **dict.fromkeys(CHOICES, Family),
 }

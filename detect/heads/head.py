@@ -1,7 +1,9 @@
 """What a family is given, and what it returns."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from detect.graph.editor import Symbol, refuse_foreign
@@ -9,7 +11,10 @@ from detect.graph.movement import Concat, Reshape, Transpose
 from detect.graph.nms import Nms
 from detect.graph.op import Pair, feature_map, require
 from detect.graph.preprocessing import Fit
+from detect.graph.tracing import Mismatch, expect
+from detect.heads.maps import HeadMaps, find_head_maps
 from detect.heads.metadata import Metadata
+from detect.heads.predictions import Predictions, find_predictions
 
 
 @dataclass(frozen=True)
@@ -19,9 +24,12 @@ class Backbone:
     image: Symbol
     outputs: Mapping[str, Symbol]
     tensors: Mapping[str, Symbol]
-    metadata: Metadata
-    fixed_size: tuple[int | None, int | None]
+    metadata: Metadata = field(default_factory=Metadata)
+    fixed_size: tuple[int | None, int | None] = (None, None)
     """None where the file leaves the height or width open."""
+    family: str | None = None
+    anchors: Sequence[float] = ()
+    """This and the family are what the user says."""
 
     def tensor(self, name: str) -> Symbol:
         outputs = ", ".join(self.outputs)
@@ -29,9 +37,34 @@ class Backbone:
         refuse_foreign([self.tensors[name]])
         return self.tensors[name]
 
+    def presume(self, condition: object) -> None:
+        """`expect`, for what only tells like families apart. The user's choice of family overrules it."""
+        expect(condition or self.family)
+
     @property
     def size(self) -> Pair:
         return feature_map(self.image.shape)[2:]
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return find_predictions(self.image, list(self.outputs.values()))
+
+    @property
+    def head_maps(self) -> HeadMaps:
+        """Raises Mismatch unless the network has a dense head."""
+        if self._head_maps is None:
+            raise Mismatch
+        return self._head_maps
+
+    @property
+    def is_undecoded(self) -> bool:
+        return self._head_maps is not None and self._head_maps.is_raw
+
+    @cached_property
+    def _head_maps(self) -> HeadMaps | None:
+        with suppress(Mismatch):
+            return find_head_maps(self.image, self.predictions.tensors)
+        return None
 
 
 @dataclass(frozen=True)
@@ -43,6 +76,12 @@ class InputFormat:
     scale: tuple[float, float, float] | None = None
     fit: Fit = "stretch"
     fill: float = 127.5
+    size: Pair | None = None
+    """For a file that leaves it open."""
+
+
+YOLO_INPUT = InputFormat("rgb", (0, 0, 0), (1 / 255,) * 3, "letterbox_rounded", fill=114.0)
+IMAGENET_INPUT = InputFormat("rgb", (123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375))
 
 
 @dataclass(frozen=True)
@@ -55,10 +94,21 @@ class Head:
     box_unit: Literal["fraction", "pixel"] = "pixel"
     input: InputFormat = InputFormat()
     labels: tuple[str, ...] | None = None
+    """The family's usual ones. Those in the file win."""
     background: int | None = None
     """Where the network's own scores have it."""
+    keypoints: Callable[[Symbol], Symbol] | None = None
+    """Makes those of the boxes that an Nms keeps, as KEYPOINTS has them."""
     maps: Sequence[Symbol] = ()
     """The feature maps that it reads, if it suits maps of any size."""
+    stride: int | None = None
+    """Of the coarsest of those."""
+    family: str = ""
+    """As its makers write it. Empty for a head that a config describes."""
+    anchors: Literal["assumed", "given"] | None = None
+    """None if it needs none beside its file."""
+    is_verified: bool = True
+    """False if it only takes the user's word for what its tensors hold."""
 
 
 def as_rows(maps: Sequence[Symbol], width: int) -> Symbol:

@@ -12,8 +12,6 @@ MAX_ENTRY = 1 << 20
 TASKS = {
     "classify": "a classifier",
     "obb": "an oriented-box model",
-    "pose": "a pose model",
-    "segment": "a segmentation model",
     "semantic": "a segmentation model",
 }
 
@@ -24,6 +22,8 @@ class Metadata(NamedTuple):
     size: Pair | None = None
     stride: int | None = None
     is_end_to_end: bool = False
+    keypoints: Pair | None = None
+    """Points, and values for each."""
 
 
 def read_metadata(entries: Mapping[str, str]) -> Metadata:
@@ -31,15 +31,17 @@ def read_metadata(entries: Mapping[str, str]) -> Metadata:
         return Metadata()
     task = entries.get("task", "detect")
     require(
-        task == "detect", f"This is {TASKS.get(task, f'a {task} model')}; detect runs box detectors only."
+        task in ("detect", "pose", "segment"),
+        f"This is {TASKS.get(task, f'a {task} model')}; detect runs box detectors only.",
     )
     stride = _literal(entries, "stride")
     return Metadata(
         is_ultralytics=True,
         names=_names(_literal(entries, "names")),
-        size=_size(_literal(entries, "imgsz")),
+        size=_pair(entries, "imgsz"),
         stride=stride if type(stride) is int and stride > 0 else None,
         is_end_to_end=entries.get("end2end") == "True",
+        keypoints=_pair(entries, "kpt_shape"),
     )
 
 
@@ -52,13 +54,13 @@ def _literal(entries: Mapping[str, str], key: str) -> Any:
         raise ModelError(f"The model's metadata '{key}' is damaged.") from None
 
 
-def _size(value: Any) -> Pair | None:
-    match value:
+def _pair(entries: Mapping[str, str], key: str) -> Pair | None:
+    match _literal(entries, key):
         case None:
             return None
-        case [int(height), int(width)] if min(height, width) > 0:
-            return height, width
-    raise ModelError("The model's metadata 'imgsz' is damaged.")
+        case [int(first), int(second)] if min(first, second) > 0:
+            return first, second
+    raise ModelError(f"The model's metadata '{key}' is damaged.")
 
 
 def _names(names: Any) -> tuple[str, ...] | None:

@@ -10,6 +10,8 @@ from detect.media.pixels import shrunk
 
 _SIDE = 256
 _MOST_POINTS, _FEWEST_POINTS = 60, 12
+_STILL = 0.5
+"""Pixels of movement that are only noise."""
 _AGREEING = 0.5
 """The share of points that must move as one."""
 
@@ -31,8 +33,9 @@ class CameraMotion:
             background[top:bottom, left:right] = 0
         self._previous = grey
         self._points = cv2.goodFeaturesToTrack(grey, _MOST_POINTS, 0.01, _SIDE / 20, mask=background)
-        if transform is not None:
-            transform[:, 2] /= scale
+        if transform is None or np.abs((transform - np.eye(2, 3)) * (_SIDE, _SIDE, 1)).max() < _STILL:
+            return None
+        transform[:, 2] /= scale
         return transform
 
     def _flow(self, grey: Any) -> Array | None:

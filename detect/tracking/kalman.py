@@ -12,9 +12,10 @@ STATE = np.dtype(
 # Standard deviations, in box sizes and seconds.
 _MEASUREMENT = np.array([0.07, 0.07, 0.14, 0.14])
 _DRIFT = np.array([0.1, 0.1, 0.15, 0.15])
-_ACCELERATION = np.array([0.5, 0.3, 0.05, 0.05])
-_DAMPING = np.array([0, 0, 1.0, 1.0])
+_ACCELERATION = np.array([0.25, 0.15, 0.05, 0.05])
 _FIRST_SPEED = np.array([3.0, 3.0, 0.3, 0.3])
+_DAMPING = np.array([0, 0, 1.0, 1.0])
+"""Per second. A box that is unseen keeps moving, but soon stops growing."""
 
 
 def start(boxes: Array) -> Array:

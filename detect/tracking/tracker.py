@@ -1,6 +1,6 @@
 """Gives boxes steady ids from frame to frame."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,17 +20,19 @@ WEAK = 0.1
 MISSED_SECONDS = 0.6
 """How long an object that was missed is taken to be still there."""
 _MEMORY_SECONDS = 2.0
-_EVIDENCE = 1.5
-"""The sum of confidences that confirms a track."""
-_LEAST_OVERLAP = 0.2
-_WEAK_OVERLAP = 0.5
-_OTHER_CLASS_OVERLAP = 0.6
-_DUPLICATE = 0.6
-_BUFFER, _MOST_BUFFER = 1.0, 1.0
-_INSIDE = 0.9
-_AGE = 0.1
-_SCORE = 0.3
+_TENTATIVE_SECONDS = 0.2
+"""The memory of a track that is not yet confirmed."""
+_EVIDENCE, _DOUBT = 1.5, 0.6
+"""A track is confirmed once its confidences, each less this share of `conf`, add up to so much."""
+
+# The overlap that a detection needs with a track.
+_STRONG_OVERLAP, _WEAK_OVERLAP, _OTHER_CLASS_OVERLAP = 0.25, 0.4, 0.6
+# What a match is worth beside its overlap: per unit of confidence, per second unseen, and if tentative.
+_CONFIDENCE_WORTH, _UNSEEN_WORTH, _TENTATIVE_WORTH = 0.1, -0.1, -0.2
 _NO_MATCH = 1e3
+_BUFFER = 0.5
+"""Standard deviations of a track's position."""
+_DUPLICATE_OVERLAP, _PART_INSIDE = 0.6, 0.7
 
 type Event = dict[str, Any]
 
@@ -41,15 +43,12 @@ class _Track:
     id: int = 0
     """0 until it is confirmed."""
     evidence: float = 0.0
-    hits: int = 0
-    votes: Counter[int] = field(default_factory=Counter)
+    votes: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     class_id: int = 0
 
     def add(self, time: float, class_id: int, confidence: float) -> None:
         self.seen = time
-        self.hits += 1
-        self.evidence += confidence
-        self.votes[class_id] += confidence  # type: ignore[assignment]
+        self.votes[class_id] += confidence
         if self.votes[class_id] > self.votes[self.class_id]:
             self.class_id = class_id
 
@@ -88,8 +87,8 @@ class Tracker:
         kalman.predict(self._state, 0 if previous is None else now - previous)
         if pixels is not None:
             self._follow_camera(pixels, found)
-        rows, columns = self._match(found, now, now if previous is None else previous)
-        trust = np.clip(found.confidence[columns], 0.05, 1) ** _TRUST
+        rows, columns = self._match(found, now if previous is None else previous)
+        trust = np.clip(found.confidence[columns], 0.05, 1) ** 0.5
         self._state[rows] = kalman.correct(self._state[rows], found.xyxy[columns], trust)
 
         new = self._starters(found, columns)
@@ -106,8 +105,9 @@ class Tracker:
             tracks, found.class_id.tolist(), found.confidence.tolist(), strict=True
         ):
             track.add(now, class_id, confidence)
-            track.evidence -= _DOUBT * self.conf
-            if not track.id and track.hits > 1 and track.evidence > _EVIDENCE:
+            track.evidence += confidence - _DOUBT * self.conf
+            is_there_from_the_start = previous is None and confidence > (1 + self.conf) / 2
+            if not track.id and (track.evidence > _EVIDENCE or is_there_from_the_start):
                 track.id = self._count = self._count + 1
                 self.events.append(_event("appeared", track, found))
         boxes = kalman.corners(self._state[rows])
@@ -134,7 +134,7 @@ class Tracker:
             value[:, :2] = value[:, :2] @ transform[:, :2].T + transform[:, 2]
             value[:, 2:] *= np.hypot(*transform[0, :2])
 
-    def _match(self, found: Detections, now: float, previous: float) -> tuple[Array, Array]:
+    def _match(self, found: Detections, previous: float) -> tuple[Array, Array]:
         """Tracks, and the detection that each gets. Both boxes of a pair grow with the doubt about the track."""
         from lap import lapjv
 
@@ -145,13 +145,21 @@ class Tracker:
         ]
         expected, buffers = kalman.corners(self._state)[:, None], _buffers(self._state)[:, None]
         overlap = iou(expected + buffers, found.xyxy + buffers)
-        tops, bottoms = (expected[..., 1], found.xyxy[:, 1]), (expected[..., 3], found.xyxy[:, 3])
-        heights = bottoms[0] - tops[0], bottoms[1] - tops[1]
-        overlap *= (np.minimum(*heights) / np.maximum(np.maximum(*heights), 1e-9)) ** _HEIGHT
-        least = np.where(found.confidence > self.conf, _LEAST_OVERLAP, _WEAK_OVERLAP)
+        heights = (
+            np.maximum(expected[..., 3] - expected[..., 1], 1e-9),
+            np.maximum(found.xyxy[:, 3] - found.xyxy[:, 1], 1e-9),
+        )
+        overlap *= np.minimum(*heights) / np.maximum(
+            *heights
+        )  # height tells near from far, and changes slowly
+        least = np.where(found.confidence > self.conf, _STRONG_OVERLAP, _WEAK_OVERLAP)
         least = np.where(class_ids == found.class_id, least, _OTHER_CLASS_OVERLAP)
-        least = np.where((unseen > _LOSTWEAK) & (found.confidence <= self.conf), 1, least)
-        merit = overlap + _SCORE * found.confidence - _AGE * unseen - _NEW * (ids == 0)
+        merit = (
+            overlap
+            + _CONFIDENCE_WORTH * found.confidence
+            + _UNSEEN_WORTH * unseen
+            + _TENTATIVE_WORTH * (ids == 0)
+        )
         cost = np.where(overlap > least, -merit, _NO_MATCH)
         columns = lapjv(cost, extend_cost=True, cost_limit=0.0, return_cost=False)[0]
         rows = np.flatnonzero(columns >= 0)
@@ -167,12 +175,15 @@ class Tracker:
         boxes = found.xyxy[left, None]
         is_better = found.confidence > found.confidence[left, None]
         is_better[:, matched] = True
-        is_part = area(intersection(boxes, found.xyxy)) > _INSIDE * area(boxes)
+        is_part = area(intersection(boxes, found.xyxy)) > _PART_INSIDE * area(boxes)
         is_part &= found.class_id[left, None] == found.class_id
-        return left[~(is_better & (is_part | (iou(boxes, found.xyxy) > _DUPLICATE))).any(1)]
+        return left[~(is_better & (is_part | (iou(boxes, found.xyxy) > _DUPLICATE_OVERLAP))).any(1)]
 
     def _forget(self, now: float, found: Detections) -> None:
-        stays = [now - track.seen <= (_MEMORY_SECONDS if track.id else _TENTATIVE) for track in self._tracks]
+        stays = [
+            now - track.seen <= (_MEMORY_SECONDS if track.id else _TENTATIVE_SECONDS)
+            for track in self._tracks
+        ]
         if not all(stays):
             pairs = list(zip(self._tracks, stays, strict=True))
             self.events += [_event("left", track, found) for track, kept in pairs if track.id and not kept]
@@ -180,17 +191,9 @@ class Tracker:
             self._state = self._state[stays]
 
 
-_TENTATIVE = 0.2
-_HEIGHT = 1
-_NEW = 0.2
-_DOUBT = 0.0
-_TRUST = 0.5
-_LOSTWEAK = 9
-
-
 def _buffers(state: Array) -> Array:
     """What to add to the corners."""
-    reach = np.minimum(_BUFFER * np.sqrt(state["variance"][:, :2]), _MOST_BUFFER * state["value"][:, 2:])
+    reach = np.minimum(_BUFFER * np.sqrt(state["variance"][:, :2]), state["value"][:, 2:])
     return np.concatenate([-reach, reach], 1)
 
 

@@ -11,7 +11,15 @@ from msgspec import structs
 
 from detect.errors import InputError, ModelError
 from detect.formats.config import Config, read_config
-from detect.formats.files import ONNX, WHAT_TO_GIVE, check_model_file, format_of, has_suffix, read_names
+from detect.formats.files import (
+    DARKNET,
+    ONNX,
+    WHAT_TO_GIVE,
+    check_model_file,
+    format_of,
+    has_suffix,
+    read_names,
+)
 from detect.graph.preprocessing import IMAGE_INFO
 from detect.model import Model
 from detect.options import ModelOptions
@@ -74,6 +82,11 @@ def _checked(options: ModelOptions) -> ModelOptions:
         if values.dtype.kind not in "iuf" or len(values) not in (1, 3) or not np.isfinite(values).all():
             raise InputError(f"The {name} must be one number or three, not {given[name]}.")
         given[name] = tuple(np.broadcast_to(values, 3).astype(float).tolist())
+    if "anchors" in given:
+        sides = np.ravel(given["anchors"])
+        if sides.dtype.kind not in "iuf" or not ((sides > 0) & (sides <= 1e6)).all():
+            raise InputError(f"The anchors must be positive widths and heights, not {given['anchors']}.")
+        given["anchors"] = sides.tolist()
     return cast(ModelOptions, given)
 
 
@@ -159,8 +172,10 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
     entry = source.entry or (manifest.recognise(weights) if weights else None)
     if entry and entry.config:
         config = _with_published_input(config, read_config(manifest.packaged(entry.config)))
-    if config.head and format is not ONNX:
-        raise ModelError(f"{source.path} has a [head] table, which only ONNX models take.")
+    if config.head and format is DARKNET:
+        raise ModelError(f"{source.path} has a [head] table, which only ONNX and Caffe models take.")
+    if format is not ONNX and (unused := options.keys() & {"family", "anchors"}):
+        raise ModelError(f"--{min(unused)} is for ONNX models, and {source.path.name} is not one.")
     names = Path(given) if (given := options.get("names")) else None
     guessed = False
     if names is None and config.names is None:

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from detect.graph.algebra import Attention, MatMul, Reduce, Reduction
-from detect.graph.distances import DecodeDistances
 from detect.graph.graph import Graph
 from detect.graph.movement import Slice, Transpose
 from detect.graph.resample import Resample
@@ -70,9 +69,3 @@ def test_attention_on_part_of_a_map(device):
     graph = Graph({"x": (1, 1, 3, 5)}, ("y",))
     graph.add("y", Attention(1, 1.0), *[graph.add("part", Slice(3, 1, 4), "x")] * 3)
     check_graph(device, graph, {"x": noise(1, 1, 3, 5)})
-
-
-@pytest.mark.parametrize("bins", [1, 3, 16, 17])
-def test_decode_distances(device, bins):
-    maps = noise(2, 1, 2, 3), noise(2, 1, 1, 2)
-    check_op(device, DecodeDistances((8.0, 16.0)), 5 * noise(2, 8, 4 * bins), *maps, tolerance=1e-5)

@@ -1,14 +1,12 @@
-"""Decoding boxes: YOLO, SSD, Faster R-CNN and distances from a cell."""
+"""Decoding boxes: YOLO, SSD and Faster R-CNN."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 
 from detect.compiler import structs
 from detect.compiler.emitter import Emitter, Rule
 from detect.compiler.tensor import Tensor
-from detect.graph.distances import DecodeDistances
 from detect.graph.rcnn import NO_SCORE, DecodeAnchors, DecodeRois, Rois
 from detect.graph.ssd import DecodeBoxes, PriorBox
 from detect.graph.yolo import Region
@@ -72,17 +70,6 @@ def decode_rois(op: DecodeRois, emitter: Emitter, y: Tensor, *inputs: Tensor) ->
     emitter.launch("decode_rois", emitter.grid(y.shape[0] * y.shape[1], y.shape[2]), y, *inputs, NO_SCORE)
 
 
-def decode_distances(op: DecodeDistances, emitter: Emitter, y: Tensor, x: Tensor, *maps: Tensor) -> None:
-    ends = accumulate(level.shape[2] * level.shape[3] for level in maps)
-    levels = b"".join(
-        structs.LEVEL(end=end, columns=level.shape[3], stride=stride)
-        for end, level, stride in zip(ends, maps, op.strides, strict=True)
-    )
-    table = emitter.table(levels, levels, "int32")
-    x = emitter.with_slack(x) if x.is_innermost(2) else emitter.contiguous(x)
-    emitter.launch("decode_distances", emitter.grid(y.shape[0] * y.shape[1], 4), y, x, table.storage)
-
-
 RULES = {
     Region: Rule(region, "rows"),
     PriorBox: Rule(prior_box, "rows"),
@@ -90,5 +77,4 @@ RULES = {
     DecodeAnchors: Rule(decode_anchors, "rows"),
     Rois: Rule(rois, "rows"),
     DecodeRois: Rule(decode_rois, "rows"),
-    DecodeDistances: Rule(decode_distances, "rows"),
 }

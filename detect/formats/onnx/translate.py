@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from detect.arrays import Array
 from detect.errors import ModelError
 from detect.formats.onnx import arithmetic, layers, movement, resize  # noqa: F401 (they register)
 from detect.formats.onnx.file import OnnxFile, OnnxNode
@@ -59,7 +60,8 @@ def _results(node: OnnxNode, values: Mapping[str, Value], opset: int, is_compute
             problem = f"{where} {str(error).rstrip('.')}."
         except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
             problem = f"{where} is malformed: {error}."
-    known = {index: value for index, value in enumerate(inputs) if isinstance(value, np.ndarray)}
+    known: dict[int | str, Array] = {name: np.asarray(value) for name, value in node.attributes.items()}
+    known |= {index: value for index, value in enumerate(inputs) if isinstance(value, np.ndarray)}
     # Softplus keeps its shape, so that translation goes on and a pass can find the mish that it is part of.
     shape = symbols[0].shape if node.kind == "Softplus" and symbols else ()
     return [computed(Foreign(node.kind, known, is_lacking, problem, shape), *symbols) for _ in node.outputs]
