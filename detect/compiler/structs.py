@@ -5,7 +5,7 @@ from typing import Any, get_args
 import numpy as np
 
 from detect.graph.algebra import Reduction
-from detect.graph.elementwise import Activation, ActivationName, Function
+from detect.graph.elementwise import Activation, ActivationName, Function, UnaryFunction
 from detect.graph.graph import MAX_RANK
 from detect.graph.grid import GridCoding
 from detect.graph.op import Pair
@@ -61,6 +61,7 @@ def _all(kind: Any, names: str) -> dict[str, Any]:
 
 ACTIVATIONS = enum("activation", get_args(ActivationName))
 FUNCTIONS = enum("binary", get_args(Function))
+UNARY_FUNCTIONS = enum("unary", get_args(UnaryFunction))
 REDUCTIONS = enum("reduce", get_args(Reduction))
 BOX_CODINGS = enum("coding", get_args(BoxCoding))
 GRID_CODINGS = enum("grid", get_args(GridCoding))

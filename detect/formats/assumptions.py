@@ -1,16 +1,23 @@
 """The line that tells the user what was assumed of a model because of its family."""
 
-from functools import cache
 from importlib.resources import files
 
 from detect.formats.config import Config
 from detect.graph.preprocessing import Preprocessing
 from detect.heads.head import Backbone, Head
 
+_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+_COCO_CLASSES = 80
 
-@cache
-def coco_names() -> tuple[str, ...]:
-    return tuple(files("detect.configs").joinpath("coco.names").read_text(encoding="utf-8").splitlines())
+
+def coco_names(count: int) -> tuple[str, ...] | None:
+    """For a model that numbers COCO's classes in a row, or by their ids, which have gaps."""
+    if count not in (_COCO_CLASSES, _COCO_CLASSES + len(_UNUSED_COCO_IDS)):
+        return None
+    names = files("detect.configs").joinpath("coco.names").read_text(encoding="utf-8").splitlines()
+    for number in _UNUSED_COCO_IDS if count > _COCO_CLASSES else ():
+        names.insert(number, str(number))
+    return tuple(names)
 
 
 def assumptions(
@@ -54,8 +61,8 @@ def _numbers(values: tuple[float, ...], prefix: str = "") -> str:
 
 
 def _about_labels(labels: tuple[str, ...]) -> str:
+    if labels == coco_names(len(labels)):
+        return "COCO's class names"
     if labels[0] == "0":
         return "numbers for class names"
-    if len(labels) >= len(coco_names()):
-        return "COCO's class names"
     return f"the class{'es' * (len(labels) > 1)} {' and '.join(map(repr, labels))}"

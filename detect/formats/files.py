@@ -28,6 +28,7 @@ class Format(NamedTuple):
 DARKNET = Format("detect.formats.darknet", (".cfg",), (".weights", ".backup"))
 CAFFE = Format("detect.formats.caffe", (".prototxt", ".pt", ".prototxt.txt"), (".caffemodel", ".npz"))
 ONNX = Format("detect.formats.onnx", (".onnx",), (".onnx",))
+DETR = Format("detect.formats.detr", (".json",), (".safetensors",))
 
 
 def has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
@@ -43,7 +44,7 @@ def format_of(*paths: Path | None) -> Format:
                 f"{path} is a PyTorch checkpoint. Export it to ONNX, and give the .onnx file. "
                 f"For an Ultralytics model: yolo export model={shlex.quote(str(path))} format=onnx"
             )
-        for format in (DARKNET, CAFFE, ONNX):
+        for format in (DARKNET, CAFFE, ONNX, DETR):
             if has_suffix(path, format.network_suffixes + format.weights_suffixes):
                 return format
     raise ModelError(f"{given[0]} is not a kind of model that detect reads. {WHAT_TO_GIVE}")

@@ -81,7 +81,7 @@ def _labels(backbone: Backbone, head: Head, config: Config) -> tuple[str, ...]:
     if stated and len(stated) != count:
         raise ModelError(f"The model names {len(stated)} classes, but scores {count}.")
     if config.names is None and head.family and not stated:
-        stated = head.labels or (coco_names() if count == len(coco_names()) else None)
+        stated = head.labels or coco_names(count)
     return config.labels(count, background=head.background, stated=stated)
 
 

@@ -42,7 +42,7 @@ class Attention(Op):
     """softmax(scale · queries·keysᵀ)·values among the cells of three feature maps.
 
     Each head has an equal run of every map's channels. The cells, row by row, fall into `areas` equal runs,
-    and attend only within their own.
+    and attend only within their own. The keys and values may have other cells than the queries.
     """
 
     precisions = ("as_output", "either")
@@ -54,7 +54,7 @@ class Attention(Op):
     def shape(self, *inputs: Shape) -> Shape:
         queries, keys, values = map(feature_map, inputs)
         require(
-            queries == keys == with_axis(values, 1, keys[1]),
+            queries[:2] == keys[:2] and keys == with_axis(values, 1, keys[1]),
             f"has queries of {show(queries)}, keys of {show(keys)} and values of {show(values)}",
         )
         require(
@@ -65,9 +65,10 @@ class Attention(Op):
             ),
             f"needs {self.heads} equal heads of at most {MAX_HEAD_DEPTH} channels",
         )
-        require(self.areas > 0 and prod(keys[2:]) % self.areas == 0, f"cannot make {self.areas} equal areas")
-        return values
+        are_equal = self.areas > 0 and prod(keys[2:]) % self.areas == prod(queries[2:]) % self.areas == 0
+        require(are_equal, f"cannot make {self.areas} equal areas")
+        return with_axis(queries, 1, values[1])
 
     def flops(self, *inputs: Shape) -> int:
-        _, keys, values = inputs
-        return 2 * (prod(keys) + prod(values)) * prod(keys[2:]) // self.areas
+        queries, keys, values = inputs
+        return 2 * (prod(keys) + prod(values)) * prod(queries[2:]) // self.areas

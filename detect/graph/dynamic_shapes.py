@@ -6,8 +6,10 @@ from detect.graph.algebra import Attention, MatMul, Reduce
 from detect.graph.editor import Symbol, upstream
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
+from detect.graph.nms import GatherKept
+from detect.graph.normalize import LayerNorm
 from detect.graph.rcnn import Rois
-from detect.graph.resample import Resample
+from detect.graph.resample import GridSample, Resample
 from detect.graph.roi import RoiOp
 from detect.graph.spatial import Conv, GlobalPool, Pool, Upsample
 from detect.graph.ssd import PriorBox
@@ -38,12 +40,15 @@ def _keeps_apart(tensor: Symbol, from_photo: set[Symbol]) -> bool:
             )
         case (
             Concat(axis=axis)
+            | LayerNorm(axis=axis)
             | Reduce(axis=axis)
             | Resample(axis=axis)
             | Slice(axis=axis)
             | Softmax(axis=axis)
         ):
             return axis != 0 and from_photo.issuperset(tensor.inputs)
+        case Attention() | GatherKept() | GridSample():
+            return from_photo.issuperset(tensor.inputs)
         case Transpose(order):
             return order[0] == 0
         case Reshape(sizes):

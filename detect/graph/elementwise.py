@@ -9,7 +9,19 @@ from detect.arrays import Floats
 from detect.graph.op import Op, Shape, axis_of, per_channel, require, show
 
 ActivationName = Literal[
-    "linear", "relu", "leaky", "clip", "sigmoid", "silu", "mish", "tanh", "exp", "hard_sigmoid", "hard_swish"
+    "linear",
+    "relu",
+    "leaky",
+    "clip",
+    "sigmoid",
+    "silu",
+    "mish",
+    "tanh",
+    "exp",
+    "hard_sigmoid",
+    "hard_swish",
+    "gelu",
+    "gelu_tanh",
 ]
 
 
@@ -76,6 +88,19 @@ class Binary(Op):
             all(a == b or 1 in (a, b) for a, b in pairs), f"cannot combine {show(left)} with {show(right)}"
         )
         return tuple(max(pair) for pair in reversed(pairs))
+
+
+UnaryFunction = Literal["log", "sin", "cos"]
+
+
+class Unary(Op):
+    """What positions are encoded with. These never follow a convolution, so they are no activations."""
+
+    function: UnaryFunction
+
+    @property
+    def kind(self) -> str:
+        return self.function
 
 
 class Softmax(Op):

@@ -14,8 +14,8 @@ from detect.arrays import Array
 from detect.errors import ModelError
 from detect.graph.algebra import Attention, MatMul
 from detect.graph.editor import GraphEditor, Symbol
-from detect.graph.elementwise import Binary, Softmax
-from detect.graph.fuse_elementwise import scalar_of
+from detect.graph.elementwise import Softmax
+from detect.graph.fuse_elementwise import unscaled
 from detect.graph.movement import Slice, Transpose
 from detect.graph.spatial import Conv
 from detect.graph.tracing import MOVEMENT, Mismatch, expect, origins, trace
@@ -68,7 +68,7 @@ def _attention(product: Symbol) -> tuple[Symbol, bool, _Operand]:
     is_swapped = is_swapped and isinstance(right.inputs[0].op, Softmax)
     weights, weighed = (right.inputs[0], left) if is_swapped else (left, right)
     expect(isinstance(weights.op, Softmax) and weights.op.axis == 3 and weights.ndim == 4)
-    logits, scale = _unscaled(weights.inputs[0])
+    logits, scale = unscaled(weights.inputs[0])
     expect(isinstance(logits.op, MatMul))
     operands = [
         _operand(*pair) for pair in zip((*logits.inputs, weighed), (False, True, is_swapped), strict=True)
@@ -97,19 +97,10 @@ def _attention(product: Symbol) -> tuple[Symbol, bool, _Operand]:
     return source.editor.add(op, *maps), is_swapped, values
 
 
-def _unscaled(tensor: Symbol) -> tuple[Symbol, float]:
-    """The tensor before any multiplication by a number, and that number."""
-    match tensor:
-        case Symbol(Binary("mul"), [source, other]) if source.shape == tensor.shape:
-            if (factor := scalar_of(other)) is not None:
-                return source, factor
-    return tensor, 1.0
-
-
 def _operand(tensor: Symbol, is_swapped: bool) -> _Operand:
     found = origins(tensor)
     expect(len(found) == 1 and tensor.ndim == 4)
-    moved, factor = _unscaled(found[0])
+    moved, factor = unscaled(found[0])
     (sources, inner), outer = trace(moved), trace(tensor)[1]
     expect(len(sources) == 1)
     numbers = inner.ravel()[outer]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from math import isclose
+from math import isclose, sqrt
 
 import numpy as np
 
@@ -17,6 +17,12 @@ type Pattern = str | float | tuple[Pattern, ...]
 X = "x"
 HARD_SWISH = Activation("hard_swish", 1 / 6)
 _RELU6 = ("clip", ("add", X, 3), 0, 6)
+
+
+def _halved_products(gate: Pattern) -> list[Pattern]:
+    return [("mul", ("mul", X, gate), 0.5), ("mul", ("mul", X, 0.5), gate), ("mul", X, ("mul", gate, 0.5))]
+
+
 SPELLINGS: list[tuple[Activation, Pattern]] = [
     (Activation("silu"), ("mul", X, ("sigmoid", X))),
     (Activation("mish"), ("mul", X, ("tanh", ("Softplus", X)))),
@@ -25,6 +31,14 @@ SPELLINGS: list[tuple[Activation, Pattern]] = [
     (HARD_SWISH, ("mul", X, ("mul", _RELU6, 1 / 6))),
     (HARD_SWISH, ("div", ("mul", X, _RELU6), 6)),
     (HARD_SWISH, ("mul", ("mul", X, _RELU6), 1 / 6)),
+    *(
+        (Activation("gelu"), spelled)
+        for spelled in _halved_products(("add", ("Erf", ("div", X, sqrt(2))), 1))
+    ),
+    *(
+        (Activation("gelu"), spelled)
+        for spelled in _halved_products(("add", ("Erf", ("mul", X, sqrt(0.5))), 1))
+    ),
 ]
 
 
@@ -61,11 +75,21 @@ def scalar_of(tensor: Symbol) -> float | None:
     return op.value.item() if isinstance(op, Constant) and op.value.size == 1 else None
 
 
+def unscaled(tensor: Symbol) -> tuple[Symbol, float]:
+    """The tensor before any multiplication or division by a number, and the factor."""
+    match tensor:
+        case Symbol(Binary("mul" | "div" as function), [source, other]) if source.shape == tensor.shape:
+            if number := scalar_of(other):
+                return source, number if function == "mul" else 1 / number
+    return tensor, 1.0
+
+
 def bindings(pattern: Pattern, operand: Symbol | float) -> set[Symbol] | None:
     """The one tensor that X stands for, if the pattern has an X; None if the operand does not fit."""
     if isinstance(pattern, int | float):
         number = scalar_of(operand) if isinstance(operand, Symbol) else operand
-        return set() if number is not None and isclose(number, pattern, rel_tol=1e-6) else None
+        # The tolerance is for numbers that were stored as float16.
+        return set() if number is not None and isclose(number, pattern, rel_tol=3e-4) else None
     if not isinstance(operand, Symbol):
         return None
     if isinstance(pattern, str):

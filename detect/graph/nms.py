@@ -65,6 +65,25 @@ class Nms(Op):
         return "int32"
 
 
+class TopK(Op):
+    """The indices of the `k` highest of (batch, boxes, 1) scores, best first, in the form that Nms gives."""
+
+    extra_outputs = ("count",)
+
+    k: int
+
+    def shapes(self, *inputs: Shape) -> tuple[Shape, ...]:
+        (scores,) = inputs
+        require(
+            len(scores) == 3 and scores[2] == 1 and 0 < self.k <= scores[1],
+            f"cannot take {self.k} of {show(scores)}",
+        )
+        return Nms(1.0, max_kept=self.k).shapes((*scores[:2], 4), scores)
+
+    def dtype(self, *inputs: DType) -> DType:
+        return "int32"
+
+
 class GatherKept(Op):
     """The indices from Nms pick rows of a (batch, boxes, values) tensor. Unused slots get zeros."""
 

@@ -1,7 +1,7 @@
 """Ops that divide each value by the size of its neighbours."""
 
 from detect.arrays import Floats
-from detect.graph.op import Op, Shape, feature_map, per_channel, require
+from detect.graph.op import Op, Shape, axis_of, feature_map, per_channel, require
 
 MAX_LRN_SIZE = 255
 
@@ -34,3 +34,21 @@ class Lrn(Op):
     def shape(self, *inputs: Shape) -> Shape:
         require(0 < self.size <= MAX_LRN_SIZE and self.size % 2, f"needs an odd size of 1 to {MAX_LRN_SIZE}")
         return feature_map(inputs[0])
+
+
+class LayerNorm(Op):
+    """scale·(x - mean) / √(variance + eps) + shift, along one axis."""
+
+    precisions = ("either",)
+
+    axis: int
+    scale: Floats
+    shift: Floats
+    eps: float = 1e-5
+
+    def shape(self, *inputs: Shape) -> Shape:
+        length = inputs[0][axis_of(inputs[0], self.axis)]
+        require(
+            self.scale.shape == self.shift.shape == (length,), f"needs a scale and a shift of {length} values"
+        )
+        return inputs[0]

@@ -1,7 +1,7 @@
-"""Resizing, padding and gathering, as one op."""
+"""Ops that read a tensor at other positions. Resizing, padding and gathering are one of them."""
 
 from detect.arrays import Array, Floats
-from detect.graph.op import Op, Shape, axis_of, require, with_axis
+from detect.graph.op import Op, Shape, axis_of, feature_map, require, show, with_axis
 
 MAX_LENGTH = 1 << 20
 
@@ -27,3 +27,22 @@ class Resample(Op):
             f"reads outside an axis of {source[axis]}",
         )
         return with_axis(source, axis, len(self.taps))
+
+
+class GridSample(Op):
+    """Bilinear samples of a feature map, with zeros outside it.
+
+    The grid is (batch, rows, columns, 2): x and y, from -1 at one edge of the map to 1 at the other.
+    """
+
+    precisions = ("either", "full")
+
+    align_corners: bool = False
+    """Whether -1 and 1 are the middles of the outer cells instead."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (batch, channels, _, _), grid = feature_map(inputs[0]), inputs[1]
+        require(
+            len(grid) == 4 and (grid[0], grid[3]) == (batch, 2), f"cannot sample at a grid of {show(grid)}"
+        )
+        return batch, channels, grid[1], grid[2]

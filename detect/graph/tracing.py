@@ -8,16 +8,17 @@ import numpy as np
 from detect.arrays import Array
 from detect.graph.algebra import Reduce
 from detect.graph.editor import Symbol, upstream
-from detect.graph.elementwise import Binary
+from detect.graph.elementwise import Binary, Unary
 from detect.graph.movement import Concat, Constant, Reshape, Slice, Transpose
 from detect.graph.op import Op
+from detect.graph.resample import Resample
 
 MAX_TRACED = 1 << 28
 """Values on the way, in all."""
 MAX_MOVES = 64
 
 MOVEMENT = (Reshape, Transpose, Slice, Concat)
-FOLDABLE = (*MOVEMENT, Binary, Reduce)
+FOLDABLE = (*MOVEMENT, Binary, Reduce, Resample, Unary)
 FUNCTIONS: dict[str, np.ufunc] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 FUNCTIONS |= {"sum": np.add, "max": np.maximum, "min": np.minimum, "pow": np.power}
 
@@ -42,6 +43,13 @@ def fold(op: Op, *arrays: Array) -> Array:
             return x[(slice(None),) * (op.axis % x.ndim) + (slice(op.start, op.stop, op.step),)]
         case Concat():
             return np.concatenate(arrays, op.axis)
+        case Resample():
+            taken = np.moveaxis(x, op.axis, -1)[..., op.taps]
+            missing = 1 - op.weights.sum(1)
+            values = (taken * op.weights).sum(-1) + np.where(missing != 0, op.fill, 0) * missing
+            return np.asarray(np.moveaxis(values, -1, op.axis), x.dtype)
+        case Unary():
+            return np.asarray(getattr(np, op.function)(x))
         case Reduce(mode="mean"):
             return np.asarray(x.sum(op.axis, keepdims=True) / x.shape[op.axis], x.dtype)
         case Reduce():

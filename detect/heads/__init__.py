@@ -9,6 +9,7 @@ from detect.graph.op import require, show
 from detect.graph.tracing import Mismatch
 from detect.heads import (
     damo_yolo,
+    detr,
     fastestdet,
     nanodet,
     picodet,
@@ -24,10 +25,13 @@ from detect.heads.head import Backbone, Head
 
 FAMILIES: dict[str, Callable[[Backbone], Head]] = {
     "damo-yolo": damo_yolo.recognise,
+    "detr": detr.recognise,
     "fastestdet": fastestdet.recognise,
     "nanodet": nanodet.recognise,
     "nanodet-plus": nanodet.recognise_plus,
     "picodet": picodet.recognise,
+    "rf-detr": detr.recognise_rf,
+    "rt-detr": detr.recognise_rt,
     "scrfd": scrfd.recognise,
     "yolov5": yolov5.recognise,
     "yolov5-face": yolov5.recognise_face,

@@ -12,7 +12,7 @@ from msgspec import structs
 from detect.errors import InputError, ModelError
 from detect.formats.config import Config, read_config
 from detect.formats.files import (
-    DARKNET,
+    CAFFE,
     ONNX,
     WHAT_TO_GIVE,
     check_model_file,
@@ -172,7 +172,7 @@ def _read(source: _Source, options: ModelOptions, required: bool) -> Model:
     entry = source.entry or (manifest.recognise(weights) if weights else None)
     if entry and entry.config:
         config = _with_published_input(config, read_config(manifest.packaged(entry.config)))
-    if config.head and format is DARKNET:
+    if config.head and format is not ONNX and format is not CAFFE:
         raise ModelError(f"{source.path} has a [head] table, which only ONNX and Caffe models take.")
     if format is not ONNX and (unused := options.keys() & {"family", "anchors"}):
         raise ModelError(f"--{min(unused)} is for ONNX models, and {source.path.name} is not one.")

@@ -32,6 +32,14 @@ INLINE vec hard_sigmoid(vec x, float slope) {
     return MIN((vec)1.0f, positive);
 }
 
+// GELU is x sigmoid(rate x). The rate is a fit in x² that errs by 1e-6 at most, or else the usual approximation's.
+INLINE vec gelu_rate(vec x, bool is_exact) {
+    const vec s = MIN(x * x, (vec)30.0f);
+    if (!is_exact) return 1.5957691f + 0.071354816f * s;
+    const vec rest = -1.1020723e-4f + s * (-9.5868455e-5f + s * (5.7290900e-6f - s * 1.1764326e-7f));
+    return 1.5957491f + s * (0.072722553f + s * rest);
+}
+
 INLINE vec activate(Activation a, vec x) {
     if (is_piecewise_linear(a)) return piecewise_linear(a, x);
     if (a.name == ACTIVATION_HARD_SIGMOID) return hard_sigmoid(x, a.slope);
@@ -41,8 +49,11 @@ INLINE vec activate(Activation a, vec x) {
     float rate = -1.0f;
     if (a.name == ACTIVATION_EXP) rate = 1.0f;
     if (a.name == ACTIVATION_TANH) rate = -2.0f;
-    const vec e = exp_vec(x * rate);
-    if (a.name == ACTIVATION_SILU) return divide(x, 1.0f + e);
+    const bool is_gelu = a.name >= ACTIVATION_GELU;
+    vec power = x * rate;
+    if (is_gelu) power *= gelu_rate(x, a.name == ACTIVATION_GELU);
+    const vec e = exp_vec(power);
+    if (a.name == ACTIVATION_SILU || is_gelu) return divide(x, 1.0f + e);
     if (a.name == ACTIVATION_EXP) return e;
     if (a.name == ACTIVATION_MISH) {  // x tanh(ln(1 + 1/e)) comes to x (1 + 2e) / (1 + 2e + 2e²)
         const vec top = 1.0f + 2.0f * e;

@@ -29,7 +29,7 @@ INLINE Queries locate_queries(const Tensor y, int task) {
 #define KEY_TILE 8  // sums in registers: of keys, and then of depths
 
 kernel void attention(TENSOR(y), TENSOR(q), TENSOR(k), TENSOR(v), float scale, int task_count) {
-    const int cells = y.size[AT_CELL], key_depth = k.size[AT_DEPTH], depth = y.size[AT_DEPTH];
+    const int cells = k.size[AT_CELL], key_depth = k.size[AT_DEPTH], depth = y.size[AT_DEPTH];
     vec query[MAX_HEAD_DEPTH], sums[MAX_HEAD_DEPTH], weights[KEY_BLOCK], tile[KEY_TILE];
     FOR_OUTER(task, task_count) {
         const Queries at = locate_queries(y, task);
@@ -77,7 +77,7 @@ kernel void attention(TENSOR(y), TENSOR(q), TENSOR(k), TENSOR(v), float scale, i
 // One work-group for each task. Its items take a key each; then a vec of depths, and a share of the keys.
 kernel void attention(TENSOR(y), TENSOR(q), TENSOR(k), TENSOR(v), float scale, int task_count) {
     local vec query[MAX_HEAD_DEPTH], weights[KEY_BLOCK], partial[ATTENTION_GROUP];
-    const int cells = y.size[AT_CELL], key_depth = k.size[AT_DEPTH], depth = y.size[AT_DEPTH];
+    const int cells = k.size[AT_CELL], key_depth = k.size[AT_DEPTH], depth = y.size[AT_DEPTH];
     const int item = get_local_id(0), items = get_local_size(0);
     const int columns = MIN((depth + WIDTH - 1) / WIDTH, items), parts = items / columns;
     const int column = item % columns, part = item / columns;

@@ -1,7 +1,7 @@
 // Copies, activations and functions of two tensors, at any strides.
 #include "common/activation.h"
 
-#define UNARY (-1)  // in place of a function: `right` is not read
+#define NO_FUNCTION (-1)  // in place of a function: `right` is not read
 
 // All three tensors have the same sizes. Axis 0 is the innermost, and is taken `span` values at a time.
 kernel void elementwise(TENSOR(y), TENSOR(left), TENSOR(right), int function, Activation activation, int span,
@@ -15,7 +15,7 @@ kernel void elementwise(TENSOR(y), TENSOR(left), TENSOR(right), int function, Ac
         const int at_right = starts.z + start * right.stride[0];
         FOR_VECTORS(i, length) {
             vec value = LOAD_SPACED(left, at_left + i * left.stride[0], left.stride[0], length - i);
-            if (function != UNARY) {
+            if (function != NO_FUNCTION) {
                 const vec other = LOAD_SPACED(right, at_right + i * right.stride[0], right.stride[0], length - i);
                 if (function == BINARY_ADD) value += other;
                 else if (function == BINARY_MUL) value *= other;
@@ -28,6 +28,18 @@ kernel void elementwise(TENSOR(y), TENSOR(left), TENSOR(right), int function, Ac
             value = activate(activation, value);
             CHECK_RANGE(y, value, length - i, overflow);
             STORE_SPACED(y, at + i * y.stride[0], y.stride[0], value, length - i);
+        }
+    }
+}
+
+// Both tensors list their axes from the innermost.
+kernel void unary(TENSOR(y), TENSOR(x), int function, int line_count) {
+    FOR_OUTER(line, line_count) {
+        const int3 starts = line_starts(y, x, x, 1, line);
+        FOR_VECTORS(i, y.size[0]) {
+            vec value = LOAD_SPACED(x, starts.y + i * x.stride[0], x.stride[0], y.size[0] - i);
+            value = function == UNARY_LOG ? log(value) : sin(function == UNARY_COS ? value + M_PI_2_F : value);
+            STORE_SPACED(y, starts.x + i * y.stride[0], y.stride[0], value, y.size[0] - i);
         }
     }
 }

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
@@ -23,6 +25,8 @@ def activate(activation, x):
         "sigmoid": lambda: sigmoid(x),
         "silu": lambda: x * sigmoid(x),
         "mish": lambda: x * np.tanh(np.logaddexp(0, x)),
+        "gelu": lambda: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+        "gelu_tanh": lambda: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
         "tanh": lambda: np.tanh(x),
         "exp": lambda: np.exp(x),
         "hard_sigmoid": lambda: np.clip(x * slope + 0.5, 0, 1),

@@ -1,6 +1,6 @@
 import numpy as np
 
-from detect.graph.nms import GatherDetections, GatherKept, Nms
+from detect.graph.nms import GatherDetections, GatherKept, Nms, TopK
 from tests.reference.dispatch import compute
 
 
@@ -54,6 +54,12 @@ def _(op: Nms, boxes, scores):
         pairs = pairs[: op.max_kept]
         result[image, : len(pairs)] = np.reshape(pairs, (-1, 2))
     return result, (result[..., 0] >= 0).sum(1)
+
+
+@compute.register
+def _(op: TopK, scores):
+    best = np.argsort(-scores, axis=1, kind="stable")[:, : op.k]
+    return np.concatenate([best, 0 * best], 2), np.full(len(scores), op.k)
 
 
 def gathered(kept, source, by_class=False):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from detect.graph.roi import RoiAlign, RoiPool
+from detect.graph.roi import RoiAlign, RoiPool, RoisOnMap
 from tests.reference.dispatch import compute
 
 f32 = np.float32
@@ -66,3 +66,10 @@ def _(op: RoiAlign, x, rois):
         rows = bin_weights(op, *down, op.output_size[0], x.shape[2])
         y[row] = rows @ image @ bin_weights(op, *across, op.output_size[1], x.shape[3]).T
     return y
+
+
+@compute.register
+def _(op: RoisOnMap, boxes, count, info, map, image):
+    images = np.where(np.arange(boxes.shape[1]) < count[:, None], np.arange(len(boxes))[:, None], -1)
+    scaled = boxes * info[:, None, 2:3] * np.tile(op.scales(map.shape, image.shape), 2)
+    return np.concatenate([images[..., None], scaled], 2).reshape(-1, 5)

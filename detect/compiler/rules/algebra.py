@@ -8,12 +8,15 @@ from detect.compiler import structs
 from detect.compiler.emitter import Emitter, Grid, Rule
 from detect.compiler.tensor import Tensor, innermost_first
 from detect.graph.algebra import Attention, MatMul, Reduce
-from detect.graph.elementwise import Activate, Binary, Softmax
+from detect.graph.elementwise import Activate, Binary, Softmax, Unary
+from detect.graph.normalize import LayerNorm
 from detect.graph.op import ceil_div
-from detect.graph.resample import Resample
+from detect.graph.resample import GridSample, Resample
 
 _MATMUL_ROWS = 8
-_ATTENTION_GROUP = 128
+_ATTENTION_GROUP = _TOKEN_GROUP = 128
+_TOKEN_LANES = 32
+_MAX_GROUPS = 65535
 
 
 def activate(op: Activate, emitter: Emitter, y: Tensor, x: Tensor) -> None:
@@ -22,6 +25,44 @@ def activate(op: Activate, emitter: Emitter, y: Tensor, x: Tensor) -> None:
 
 def binary(op: Binary, emitter: Emitter, y: Tensor, left: Tensor, right: Tensor) -> None:
     emitter.elementwise(y, left, right, op.function, op.activation)
+
+
+def unary(op: Unary, emitter: Emitter, y: Tensor, x: Tensor) -> None:
+    y, x = innermost_first([y, x])
+    lines = y.count // y.shape[0]
+    emitter.launch(
+        "unary", emitter.vector_grid(lines, y.shape[0]), y, x, structs.UNARY_FUNCTIONS[op.function], lines
+    )
+
+
+def layer_norm(op: LayerNorm, emitter: Emitter, y: Tensor, x: Tensor) -> None:
+    axis = op.axis % len(x.shape)
+    order = [axis, *(other for other in reversed(y.order) if other != axis)]
+    x = emitter.with_slack(x) if x.is_innermost(axis) else emitter.copy(x, Tensor.new(x.shape, order[::-1]))
+    target = y if y.is_innermost(axis) else Tensor.new(y.shape, order[::-1])
+    lines = y.count // y.shape[axis]
+    grid = emitter.grid(lines)
+    if not emitter.traits.is_cpu:  # its barriers need a place for every line
+        size = emitter.group_size(_TOKEN_GROUP)
+        lanes = min(size, _TOKEN_LANES)
+        groups = ceil_div(lines, size // lanes)
+        grid = Grid(
+            (lanes, min(groups, _MAX_GROUPS) * (size // lanes), ceil_div(groups, _MAX_GROUPS)),
+            (lanes, size // lanes, 1),
+        )
+    tables = emitter.table("scale", op.scale).storage, emitter.table("shift", op.shift).storage
+    views = target.transposed(order), x.transposed(order)
+    emitter.launch("layer_norm", grid, *views, *tables, float(op.eps), lines, emitter.target.overflow)
+    if target is not y:
+        emitter.copy(target, y)
+
+
+def grid_sample(op: GridSample, emitter: Emitter, y: Tensor, x: Tensor, grid: Tensor) -> None:
+    across, down = ((side - op.align_corners) / 2 for side in (x.shape[3], x.shape[2]))
+    settings = across, down, 0.0 if op.align_corners else -0.5, emitter.target.overflow
+    emitter.launch(
+        "grid_sample", emitter.vector_grid(y.pixels, y.shape[1]), y, emitter.channels_last(x), grid, *settings
+    )
 
 
 def softmax(op: Softmax, emitter: Emitter, y: Tensor, x: Tensor) -> None:
@@ -98,6 +139,9 @@ def attention(op: Attention, emitter: Emitter, y: Tensor, *inputs: Tensor) -> No
 RULES = {
     Activate: Rule(activate, "like_input"),
     Binary: Rule(binary, "like_input"),
+    Unary: Rule(unary, "rows"),
+    LayerNorm: Rule(layer_norm, "like_input"),
+    GridSample: Rule(grid_sample, "channels_last"),
     Softmax: Rule(softmax, "like_input"),
     Reduce: Rule(reduce, "like_input"),
     Resample: Rule(resample, "like_input"),

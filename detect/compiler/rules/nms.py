@@ -4,7 +4,7 @@ from detect.compiler import structs
 from detect.compiler.emitter import Emitter, Grid, Rule
 from detect.compiler.rules.boxes import by_class
 from detect.compiler.tensor import Tensor
-from detect.graph.nms import GatherDetections, GatherKept, Nms
+from detect.graph.nms import GatherDetections, GatherKept, Nms, TopK
 from detect.graph.op import ceil_div
 
 _CHUNK = 1024  # as in the kernels
@@ -27,14 +27,14 @@ def nms(op: Nms, emitter: Emitter, y: Tensor, kept_count: Tensor, boxes: Tensor,
     width = emitter.traits.width
     kept = emitter.scratch(batch, ceil_div(y.shape[1], width), 5, width).storage
     states = emitter.scratch(batch, classes, 2).storage
-    top_k = listed if op.top_k is None or op.top_k >= count else op.top_k
-    derived = {"diou_beta": op.diou_beta or 0, "centred": op.box_format == "cxcywh", "top_k": top_k}
+    per_class = listed if op.top_k is None or op.top_k >= count else op.top_k
+    derived = {"diou_beta": op.diou_beta or 0, "centred": op.box_format == "cxcywh", "top_k": per_class}
     params = structs.NMS_PARAMS(**vars(op) | derived)
     shared = y, boxes, keys, progress, listed, kept, params, thresholds
     group = emitter.group_size(_NVIDIA_GROUP if emitter.traits.nvidia_capability else _GROUP)
     grid = Grid((batch * group,), (group,))
     # Counts and thresholds that go by class are nms_suppress's alone.
-    if y.shape[1] > _CHUNK and top_k == listed and op.eta == 1:
+    if y.shape[1] > _CHUNK and per_class == listed and op.eta == 1:
         words = 32 + (1 if emitter.traits.is_cpu else 32)  # the sizes of a Round in nms_many.cl
         rounds = emitter.scratch(batch, _CHUNK, 5 + 4 + 2 + words).storage
         for _ in range(min(ceil_div(listed, _CHUNK * 7 // 8), _MAX_ROUNDS)):
@@ -42,6 +42,11 @@ def nms(op: Nms, emitter: Emitter, y: Tensor, kept_count: Tensor, boxes: Tensor,
             emitter.launch("nms_compare", emitter.grid(batch * words * 32, 32), *shared, rounds)
             emitter.launch("nms_resolve", grid, *shared, rounds)
     emitter.launch("nms_suppress", grid, *shared, kept_count, states)
+
+
+def top_k(op: TopK, emitter: Emitter, y: Tensor, count: Tensor, scores: Tensor) -> None:
+    """Suppression in which nothing overlaps, so that any values will do for boxes."""
+    nms(Nms(1.0, max_kept=op.k), emitter, y, count, scores.broadcast((*scores.shape[:2], 4)), scores)
 
 
 def gather_detections(op: GatherDetections, emitter: Emitter, *tensors: Tensor) -> None:
@@ -56,6 +61,7 @@ def gather_kept(op: GatherKept, emitter: Emitter, y: Tensor, kept: Tensor, x: Te
 
 RULES = {
     Nms: Rule(nms, "rows"),
+    TopK: Rule(top_k, "rows"),
     GatherDetections: Rule(gather_detections, "rows"),
     GatherKept: Rule(gather_kept, "rows"),
 }

@@ -13,6 +13,7 @@ from detect.formats.onnx.values import as_symbol, editing, transposed
 from detect.graph.editor import Symbol
 from detect.graph.fuse_attention import fuse_attention
 from detect.graph.fuse_elementwise import fuse_activations, fuse_affines
+from detect.graph.fuse_tokens import fuse_layer_norms, fuse_token_attention, lift_to_maps
 from detect.graph.graph import MAX_ELEMENTS, Graph
 from detect.graph.op import Pair, require, show
 from detect.graph.preprocessing import IMAGE
@@ -20,7 +21,14 @@ from detect.heads.head import Backbone
 from detect.heads.metadata import read_metadata
 from detect.model import Model
 
-PASSES = (fuse_activations, fuse_affines, fuse_attention)
+PASSES = (
+    fuse_activations,
+    fuse_layer_norms,
+    fuse_affines,
+    fuse_attention,
+    fuse_token_attention,
+    lift_to_maps,
+)
 """They undo what exporters do to the ops that we have kernels for."""
 
 

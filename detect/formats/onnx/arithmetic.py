@@ -3,16 +3,26 @@
 from collections.abc import Callable
 from functools import partial, reduce
 from math import inf, prod
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from detect.arrays import Array
+from detect.errors import ModelError
 from detect.formats.onnx.operators import Ints, operator
 from detect.formats.onnx.values import Value, apply, computed, foldable, reshaped, transposed
 from detect.graph.algebra import MatMul, Reduce, Reduction
 from detect.graph.editor import Symbol
-from detect.graph.elementwise import RELU, Activate, Activation, Binary, Function, Softmax
+from detect.graph.elementwise import (
+    RELU,
+    Activate,
+    Activation,
+    Binary,
+    Function,
+    Softmax,
+    Unary,
+    UnaryFunction,
+)
 from detect.graph.op import axis_of, require, show
 from detect.graph.spatial import Conv, GlobalPool
 
@@ -28,9 +38,9 @@ PLAIN_ACTIVATIONS = {
     "Tanh": Activation("tanh"),
 }
 AT_LOAD: dict[str, np.ufunc] = {
-    **{kind: getattr(np, kind.lower()) for kind in ("Ceil", "Cos", "Floor", "Log", "Sin")},
+    **{kind: getattr(np, kind.lower()) for kind in ("Ceil", "Floor")},
     **{kind: getattr(np, kind.lower()) for kind in ("Equal", "Greater", "Less")},
-    **{kind: getattr(np, f"logical_{kind.lower()}") for kind in ("And", "Not", "Or")},
+    **{kind: getattr(np, f"logical_{kind.lower()}") for kind in ("And", "Not", "Or", "Xor")},
     "GreaterOrEqual": np.greater_equal,
     "LessOrEqual": np.less_equal,
     "Round": np.rint,
@@ -91,6 +101,9 @@ def combine(function: Function, *values: Value) -> Value:
 def _binary(function: Function, left: Value, right: Value) -> Value:
     if function in ("add", "mul") and not isinstance(left, Symbol):
         left, right = right, left  # passes look for a constant on the right
+    is_zero = function == "add" and isinstance(right, np.ndarray) and not right.any()
+    if is_zero and isinstance(left, Symbol) and Binary(function).shape(left.shape, right.shape) == left.shape:
+        return left  # such as a mask that hides nothing
     return apply(Binary(function), left, right)
 
 
@@ -181,14 +194,48 @@ def gemm(
     return product if addend is None or beta == 0 else combine("add", product, times(beta, addend))
 
 
-@operator("Where", at_load_only=True)
-def where(condition: Array, chosen: Array, other: Array) -> Value:
-    return _at_load(np.where, condition, chosen, other)
+@operator("Where")
+def where(condition: Array, chosen: Value, other: Value) -> Value:
+    if not isinstance(chosen, Symbol) and not isinstance(other, Symbol):
+        return _at_load(np.where, condition, chosen, other)
+    x, constant, keeps = (
+        (chosen, other, condition != 0) if isinstance(chosen, Symbol) else (other, chosen, condition == 0)
+    )
+    if isinstance(constant, Symbol):
+        raise ModelError("chooses between two computed tensors, which is not supported")
+    if keeps.all() and np.broadcast_shapes(keeps.shape, constant.shape, x.shape) == x.shape:
+        return x
+    # Clamping to the constant from both sides works for infinities too, as multiplying by a mask would not.
+    low, high = (_at_load(np.where, keeps, scalar(limit), constant) for limit in (-inf, inf))
+    return combine("min", combine("max", x, low), high)
+
+
+@operator("IsNaN")
+def is_nan(x: Value) -> Value:
+    """Attention asks it of its softmax, in case a mask hid every key. Photos have no such mask."""
+    if not isinstance(x, Symbol):
+        return np.asarray(np.isnan(x))
+    require(isinstance(x.op, Softmax), "is only supported after a softmax")
+    return np.broadcast_to(False, x.shape)
+
+
+@operator("CumSum", at_load_only=True)
+def cumulative_sum(x: Array, axis: int, *, exclusive: Literal[0] = 0, reverse: Literal[0] = 0) -> Value:
+    return np.cumsum(x, axis, x.dtype)
+
+
+@operator("Einsum", at_load_only=True)
+def outer_product(left: Array, right: Array, *, equation: Literal["n,m->nm", "i,j->ij", "m,d->md"]) -> Value:
+    return combine("mul", left[:, None], right)
 
 
 @operator("Mod", at_load_only=True)
 def remainder(x: Array, divisor: Array, *, fmod: int = 0) -> Value:
     return _at_load(np.fmod if fmod else np.mod, x, divisor)
+
+
+def _unary(function: UnaryFunction, x: Value) -> Value:
+    return apply(Unary(function), x)
 
 
 def _at_load(function: Callable[..., Array], *arrays: Array) -> Value:
@@ -200,6 +247,8 @@ for kind, activation in PLAIN_ACTIVATIONS.items():
     operator(kind)(partial(activate, activation))
 for function in ("add", "sub", "mul", "div", "max", "min", "pow"):
     operator(function.title())(partial(combine, function))
+for unary in get_args(UnaryFunction):
+    operator(unary.title())(partial(_unary, unary))
 operator("Sum")(partial(combine, "add"))
 for mode in ("sum", "mean", "max", "min"):
     operator(f"Reduce{mode.title()}")(partial(reduce_axes, mode))

@@ -9,6 +9,7 @@ import numpy as np
 from detect.arrays import Array
 from detect.formats.onnx.file import DTYPES
 from detect.formats.onnx.operators import Ints, operator
+from detect.formats.onnx.tokens import gather_best
 from detect.formats.onnx.values import Value, apply, computed, foldable, reshaped, transposed
 from detect.graph.editor import Symbol
 from detect.graph.movement import Concat, Reshape, Slice
@@ -138,15 +139,34 @@ def slice_axes(
 
 
 @operator("Gather")
-def gather(x: Value, indices: Array, *, axis: int = 0) -> Value:
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = axis_of(x.shape, axis)
     length = x.shape[axis]
+    if isinstance(indices, Symbol):
+        require(prod(x.shape[:axis]) == 1, "only takes computed indices for one photo")
+        rows = gather_best(
+            reshaped(x, (1, length, prod(x.shape[axis + 1 :]))),
+            reshaped(indices, (1, prod(indices.shape), 1)),
+        )
+        return reshaped(rows, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
     require(
         indices.dtype.kind == "i" and ((-length <= indices) & (indices < length)).all(),
         f"has indices outside an axis of {length}",
     )
     picked = pick(x, axis, indices.ravel().astype(np.int64) % length)
     return reshaped(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@operator("ScatterND")
+def scatter(x: Value, indices: Array, updates: Value, *, reduction: Literal["none"] = "none") -> Value:
+    """Assigning to a slice is exported so. Each result is picked from the old values or the new."""
+    count = prod(foldable(x.shape))
+    sources = np.arange(count).reshape(x.shape)
+    sources[*np.moveaxis(indices, -1, 0)] = np.arange(count, count + prod(foldable(updates.shape))).reshape(
+        updates.shape
+    )
+    both = concat(reshaped(x, (count,)), reshaped(updates, (prod(updates.shape),)), axis=0)
+    return reshaped(pick(both, 0, sources.ravel()), x.shape)
 
 
 @operator("Expand")

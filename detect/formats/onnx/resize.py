@@ -8,7 +8,7 @@ import numpy as np
 from detect.arrays import Array
 from detect.formats.onnx.movement import pick, positions
 from detect.formats.onnx.operators import Ints, operator
-from detect.formats.onnx.values import Value, computed
+from detect.formats.onnx.values import Value, apply, computed
 from detect.graph.op import axis_of, require
 from detect.graph.resample import Resample
 from detect.graph.spatial import Upsample
@@ -97,7 +97,7 @@ def resize(
         sources = _sources(coordinate_transformation_mode, size, length, factor)
         if mode != "nearest":
             cubic = cubic_coeff_a if mode == "cubic" else None
-            x = computed(_interpolation(axis, sources, size, cubic, exclude_outside), x)
+            x = apply(_interpolation(axis, sources, size, cubic, exclude_outside), x)
             continue
         indices = _nearest(sources, "ceil" if opset < 11 and factor < 1 else nearest_mode, size)
         if x.ndim == 4 and axis > 1 and np.array_equal(indices, positions(size).repeat(length // size)):

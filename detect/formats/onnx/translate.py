@@ -6,7 +6,7 @@ import numpy as np
 
 from detect.arrays import Array
 from detect.errors import ModelError
-from detect.formats.onnx import arithmetic, layers, movement, resize  # noqa: F401 (they register)
+from detect.formats.onnx import arithmetic, layers, movement, resize, tokens  # noqa: F401 (they register)
 from detect.formats.onnx.file import OnnxFile, OnnxNode
 from detect.formats.onnx.operators import OPERATORS
 from detect.formats.onnx.values import EDITOR, MAX_FOLDED, Value, computed
@@ -62,6 +62,6 @@ def _results(node: OnnxNode, values: Mapping[str, Value], opset: int, is_compute
             problem = f"{where} is malformed: {error}."
     known: dict[int | str, Array] = {name: np.asarray(value) for name, value in node.attributes.items()}
     known |= {index: value for index, value in enumerate(inputs) if isinstance(value, np.ndarray)}
-    # Softplus keeps its shape, so that translation goes on and a pass can find the mish that it is part of.
-    shape = symbols[0].shape if node.kind == "Softplus" and symbols else ()
+    # These keep their shape, so that translation goes on and a pass can find the mish or GELU that they are part of.
+    shape = symbols[0].shape if node.kind in ("Softplus", "Erf") and symbols else ()
     return [computed(Foreign(node.kind, known, is_lacking, problem, shape), *symbols) for _ in node.outputs]

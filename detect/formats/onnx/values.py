@@ -49,7 +49,7 @@ def as_symbol(value: Value) -> Symbol:
 
 
 def computed(op: Op, *inputs: Value) -> Symbol:
-    op.shape(*(value.shape for value in inputs))  # so that an error names the file's node, not ours
+    op.shapes(*(value.shape for value in inputs))  # so that an error names the file's node, not ours
     return EDITOR.get().add(op, *map(as_symbol, inputs))
 
 
