@@ -151,6 +151,11 @@ class Detector:
         outputs = runner.collect(runner.submit(runner.upload(pixels, order == "rgb"), 1, None))
         return {name: outputs[tensor] for name, tensor in zip(names, tensors, strict=True)}
 
+    def run_network(self, images: Sequence[ImageLike]) -> dict[str, Array]:
+        """The graph's own outputs for one batch of images of one size. A model with no known head has no others."""
+        parts = [part for image in images for part in self._upload(image, "bgr", copy=len(images) > 1)]
+        return self._runner.collect(self._runner.submit(parts, len(parts), None))
+
     def decode(self, maps: Array | Mapping[str, Array], image_size: Pair | None = None) -> Detections:
         """Run what lies downstream of NCHW feature maps made elsewhere, for a photo of (height, width).
 

@@ -28,7 +28,7 @@ class Model:
     has_weights: bool = True
     """False when only the network was read, and zeros stand in for the weights."""
     has_head: bool = True
-    """False when its outputs are not understood. It can then be timed, and finds nothing."""
+    """False when its outputs are not understood. It can then only be timed."""
     files: tuple[Path, ...] = ()
     """Every file that it was read from."""
     aliases: Mapping[str, str] = field(default_factory=dict)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from detect.graph.distances import DecodeDistances
 
 from bench.peers.heads import DistanceHead, Head, RcnnHead, SsdHead, YoloHead
 from bench.peers.lowering import lowered
@@ -11,7 +12,6 @@ from bench.peers.runtimes import NetworkFile, Runtime
 from bench.peers.to_ncnn import write_ncnn
 from bench.peers.to_onnx import write_onnx
 from detect.arrays import Array
-from detect.graph.distances import DecodeDistances
 from detect.graph.graph import Graph, Node
 from detect.graph.nms import Nms
 from detect.graph.rcnn import DecodeAnchors

@@ -59,7 +59,7 @@ def command(
     measured = []
     with tracing_to(trace), Bars() as bars:
         for source in models or [DEFAULT_MODEL]:
-            model = load_model(source, weights="if_present", on_progress=bars, **loading)
+            model = load_model(source, weights="if_present", head="if_known", on_progress=bars, **loading)
             print_assumptions(model)
             for index, half in product(devices, halves):
                 settings = running | {"device": index, "half": half}

@@ -73,6 +73,8 @@ class Config(ConfigFile, frozen=True):
     """Checked, and without any that are None."""
     pixels_matter: bool = True
     """False when the model will only be timed, or fed feature maps."""
+    is_timed: bool = False
+    """A network whose head is unknown then loads without one."""
 
     @property
     def files(self) -> list[str]:

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from detect.errors import ModelError
 from detect.formats.assumptions import assumptions, coco_names
-from detect.formats.config import Config, convert_table
+from detect.formats.config import Channels, Config, convert_table
 from detect.graph.dynamic_shapes import takes_any_batch, takes_any_size
 from detect.graph.editor import Symbol, refuse_foreign, upstream
 from detect.graph.movement import Identity
@@ -74,6 +74,17 @@ def attach_head(backbone: Backbone, head: Head, config: Config, files: tuple[Pat
         assumptions=assumptions(backbone, head, config, preprocessing, labels),
         is_verified=head.is_verified,
     )
+
+
+def headless(backbone: Backbone, config: Config) -> Model:
+    """For timing: the network as it is, with its own outputs."""
+    ends = list(backbone.predictions.tensors)
+    refuse_foreign(ends)
+    require(backbone.image in upstream(ends), "The model's outputs do not depend on the image.")
+    channels: Channels = "gray" if backbone.image.shape[1] == 1 else "rgb"
+    preprocessing = config.preprocessing(backbone.size, channels, scale=(1 / 255,) * 3)
+    batches = takes_any_batch(backbone.image, ends)
+    return Model("", backbone.image.editor.extract(ends), preprocessing, (), batches=batches, has_head=False)
 
 
 def _labels(backbone: Backbone, head: Head, config: Config) -> tuple[str, ...]:

@@ -79,7 +79,9 @@ def benchmark(model: Model, seconds: float, **settings: Any) -> Benchmark:
 
     def run(detector: Detector) -> float:
         start = perf_counter()
-        if detector.batch_size == 1:
+        if not model.has_head:
+            detector.run_network([photo] * detector.batch_size)
+        elif detector.batch_size == 1:
             detector(photo)
         else:
             list(detector.map([photo] * detector.batch_size))

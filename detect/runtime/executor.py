@@ -19,7 +19,7 @@ from detect.compiler.target import Target
 from detect.compiler.tensor import SLACK, Storage, Tensor
 from detect.errors import DeviceError, ModelError
 from detect.graph.graph import Graph
-from detect.graph.nms import nms_nodes
+from detect.graph.nms import Nms, TopK, nms_nodes
 from detect.graph.op import DType
 from detect.graph.passes import optimised
 from detect.graph.spatial import Conv
@@ -98,14 +98,15 @@ class Executor:
         if thresholds is None or thresholds == self._memory.thresholds:
             return []
         self._memory.thresholds = thresholds
-        *proposals, final = nms_nodes(self.graph)
+        final = nms_nodes(self.graph)[-1]
+        choosers = {node.name for node in self.graph.nodes if isinstance(node.op, Nms | TopK)}
         op = thresholds.applied_to(final)
         values = thresholds_struct(op.confidence, op.iou, op.classes, self.graph.shapes[final.inputs[1]][2])
         queue = self.launcher.queue
         return [
             cl.enqueue_copy(queue, bound.buffers[storage], values[: storage.size], is_blocking=False)
             for name, storage in bound.plan.thresholds.items()
-            if all(name != node.name for node in proposals)
+            if name == final.name or name not in choosers
         ]
 
     def run(

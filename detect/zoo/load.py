@@ -45,13 +45,15 @@ def load_model(
     model: str | PathLike[str],
     *,
     weights: Literal["required", "if_present"] = "required",
+    head: Literal["required", "if_known"] = "required",
     on_progress: Progress | None = None,
     **options: Unpack[ModelOptions],
 ) -> Model:
     """Read a named model, a config, or a weights or network file. A string is a name before it is a path.
 
     `weights="if_present"` is for timing a model or decoding feature maps: it downloads no weights, lets
-    zeros stand in for absent ones, and does not insist on knowing how pixels are prepared.
+    zeros stand in for absent ones, and does not insist on knowing how pixels are prepared. With
+    `head="if_known"`, a network that is no detector, or of an unknown family, loads for timing too.
     """
     required, options = weights == "required", _checked(options)
     network = Path(given) if (given := options.get("network")) else None
@@ -60,7 +62,8 @@ def load_model(
             source = _named_source(path, network, required, on_progress)
         else:
             source = _source_at(Path(model).expanduser(), network, required)
-        return _read_at_size(source, options, required)
+        config = structs.replace(source.config, is_timed=head == "if_known")
+        return _read_at_size(replace(source, config=config), options, required)
     except OSError as error:
         raise ModelError(f"Cannot load {error.filename or model}: {error.strerror or error}.") from None
 

@@ -40,7 +40,7 @@ def with_seeded_weights(model: Model, seed: int = 0) -> Model:
     image = (pixels - model.preprocessing.mean) * model.preprocessing.scale
     samples: dict[str, Floats] = dict.fromkeys(graph.inputs, np.ones(SAMPLES))
     samples[IMAGE] = image.ravel()[:SAMPLES]
-    offsets = _score_offsets(graph, model.nms)
+    offsets = _score_offsets(graph, model.nms) if model.has_head else {}
     nodes: dict[str, Node] = {}
     for node in graph.nodes:
         op, inputs = node.op, [samples[name] for name in node.reads]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from detect.graph.graph import Graph, Node
 from detect.graph.movement import Reshape
 from detect.graph.nms import add_outputs
 from detect.graph.op import Pair, Shape, require, show
-from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Fit
+from detect.graph.preprocessing import IMAGE, IMAGE_INFO, Fit, Preprocessing
 from detect.model import Model
 
 RCNN_SIZE = (600, 1000)
@@ -40,8 +41,9 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
     with _naming_file(network):
         every_layer = read_layers(parse(text))
         every_layer += _implied_rcnn_output(every_layer)
-        head = _chosen_head(every_layer, config.output)
-        needed = needed_for(head, every_layer)
+        is_backbone = bool(config.head) or (config.is_timed and not any(map(heads.is_head, every_layer)))
+        ends = last_layers(every_layer) if is_backbone else [_chosen_head(every_layer, config.output)]
+        needed = needed_for(ends, every_layer)
         image, info = _inputs(needed)
         with locating_errors(image.name, image.maker.block.line):
             size, channels, mean, scale = _stated_input(image)
@@ -58,20 +60,37 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
     stored = open_weights(weights) if weights else None
     # Damaged weights may overflow, which the checks on their results report.
     with np.errstate(all="ignore"), _naming_file(network):
-        nms = _convert(needed, graph, tensors, stored)
-        batch, _, classes = graph.shapes[nms.inputs[1]]
-        require(batch == 1, f"turns one image into a batch of {batch} before '{head.name}'")
-    add_outputs(graph, nms.name)
+        last = _convert(needed, graph, tensors, stored)
     editor = GraphEditor(graph)
+    if is_backbone:
+        named = {blob.name: Symbol(editor, tensor) for blob, tensor in tensors.items()}
+        outputs = {top: named[top] for layer in ends for top in layer.tops if top in named}
+        return _with_configured_head(Symbol(editor, IMAGE), outputs, named, config, preprocessing)
+    (head,), (batch, _, classes) = ends, graph.shapes[last.inputs[1]]
+    require(batch == 1, f"{network} turns one image into a batch of {batch} before '{head.name}'.")
+    add_outputs(graph, last.name)
     return Model(
         network.stem,
         graph,
         preprocessing,
         config.labels(classes, background=heads.background_of(head)),
         box_unit="pixel" if head.kind == "rcnnoutput" else "fraction",
-        batches=takes_any_batch(Symbol(editor, IMAGE), [Symbol(editor, nms.name)]),
+        batches=takes_any_batch(Symbol(editor, IMAGE), [Symbol(editor, last.name)]),
         aliases={blob.name: tensor for blob, tensor in tensors.items()},
     )
+
+
+def _with_configured_head(
+    image: Symbol, outputs: dict[str, Symbol], named: dict[str, Symbol], config: Config, pixels: Preprocessing
+) -> Model:
+    from detect.formats.heads import attach_head, choose_head, headless
+    from detect.heads.head import Backbone, InputFormat
+
+    backbone = Backbone(image, outputs, named, fixed_size=pixels.size)
+    if not config.head:
+        return headless(backbone, config)
+    backbone, head = choose_head(backbone, config)
+    return attach_head(backbone, replace(head, input=InputFormat("bgr", pixels.mean, pixels.scale)), config)
 
 
 @contextmanager
@@ -134,7 +153,8 @@ def _chosen_head(every_layer: list[Layer], output: str | None) -> Layer:
     require(
         found,
         "has no detection head: a DetectionOutput layer, or Faster R-CNN's proposals, scores and offsets. "
-        "It may be a classifier, or the network for training instead of the one to deploy",
+        "It may be a classifier, or the network for training instead of the one to deploy. "
+        "A config's [head] can describe a head that a script decodes",
     )
     found = last_layers(found) if output is None else found
     names = ", ".join(f"'{layer.name}'" for layer in found)

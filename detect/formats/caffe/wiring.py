@@ -81,8 +81,8 @@ def read_layers(net: Block) -> list[Layer]:
     return layers
 
 
-def needed_for(output: Layer, layers: list[Layer]) -> list[Layer]:
-    needed = {output}
+def needed_for(ends: list[Layer], layers: list[Layer]) -> list[Layer]:
+    needed = set(ends)
     for layer in reversed(layers):
         if layer in needed:
             needed.update(bottom.maker for bottom in layer.bottoms)

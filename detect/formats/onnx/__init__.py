@@ -3,8 +3,9 @@
 from math import prod
 from pathlib import Path
 
+from detect.errors import UnknownHeadError
 from detect.formats.config import Config
-from detect.formats.heads import attach_head, choose_head
+from detect.formats.heads import attach_head, choose_head, headless
 from detect.formats.onnx.file import OnnxFile, read_file
 from detect.formats.onnx.inputs import extra_input, image_input, input_size
 from detect.formats.onnx.quantised import dequantised
@@ -35,7 +36,13 @@ PASSES = (
 def read(network: Path, weights: Path | None, config: Config) -> Model:
     """An ONNX file holds its own weights, or names the files that do."""
     file = read_file(network)
-    backbone, head = choose_head(read_backbone(file, config.size), config)
+    backbone = read_backbone(file, config.size)
+    try:
+        backbone, head = choose_head(backbone, config)
+    except UnknownHeadError:
+        if not config.is_timed:
+            raise
+        return headless(backbone, config)
     is_open = not (config.size or backbone.metadata.size or any(backbone.fixed_size))
     if is_open and head.input.size not in (None, backbone.size):
         backbone, head = choose_head(read_backbone(file, head.input.size), config)
