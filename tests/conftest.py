@@ -55,6 +55,9 @@ def devices():
     as_cpu = replace(native.traits, is_cpu=True, width=16, compute_units=3)
     if native.name.startswith("Oclgrind"):
         return {"cpu": Device(native.context, native.handle, as_cpu), "gpu": native}
+    if native.name.startswith("llvmpipe"):  # many shares keep each item under its limit on loops
+        short_loops = replace(as_cpu, width=4, compute_units=256)
+        return {"cpu": Device(native.context, native.handle, short_loops), "gpu": native}
     if native.traits.is_cpu:
         return {"cpu": native, "gpu": Device(native.context, native.handle, as_gpu)}
     return {"gpu": native}

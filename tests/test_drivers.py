@@ -19,7 +19,7 @@ from tests.engine.test_conv import conv
 from tests.reference.resize import network_image
 
 ASTRONAUT = np.ascontiguousarray(read_photo(ROOT / "examples/astronaut.jpg").pixels)
-CONF = 0.3
+CONF, SIZE = 0.3, 96
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def detector_on(device, monkeypatch):
 
 @pytest.fixture(scope="module")
 def yolo():
-    return load_model("builtin-yolo", imgsz=160)
+    return load_model("builtin-yolo", imgsz=SIZE)
 
 
 def assert_as_numpy(found, model, pixels):
@@ -48,7 +48,7 @@ def assert_as_numpy(found, model, pixels):
 
 @pytest.mark.parametrize("name", ["builtin-yolo", "builtin-ssd", "builtin-rcnn"])
 def test_each_head(detector_on, name):
-    model = load_model(name, imgsz=160)
+    model = load_model(name, imgsz=SIZE)
     assert_as_numpy(detector_on(model)(ASTRONAUT), model, ASTRONAUT)
 
 

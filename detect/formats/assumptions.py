@@ -6,18 +6,16 @@ from detect.formats.config import Config
 from detect.graph.preprocessing import Preprocessing
 from detect.heads.head import Backbone, Head
 
-_UNUSED_COCO_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
-_COCO_CLASSES = 80
+_COCO_NAMES = {80: "coco.names", 91: "coco-ids.names"}
 
 
 def coco_names(count: int) -> tuple[str, ...] | None:
-    """For a model that numbers COCO's classes in a row, or by their ids, which have gaps."""
-    if count not in (_COCO_CLASSES, _COCO_CLASSES + len(_UNUSED_COCO_IDS)):
+    """For a model that numbers COCO's classes in a row, or by their ids, of which 11 are unused."""
+    if count not in _COCO_NAMES:
         return None
-    names = files("detect.configs").joinpath("coco.names").read_text(encoding="utf-8").splitlines()
-    for number in _UNUSED_COCO_IDS if count > _COCO_CLASSES else ():
-        names.insert(number, str(number))
-    return tuple(names)
+    return tuple(
+        files("detect.configs").joinpath(_COCO_NAMES[count]).read_text(encoding="utf-8").splitlines()
+    )
 
 
 def assumptions(

@@ -55,17 +55,23 @@ def recognise(backbone: Backbone) -> Head:
             return CHOICES[name](backbone)
         refuse_foreign(backbone.predictions.tensors)
         raise ModelError(f"The model does not have the head of {name}. {_describe(backbone)}")
-    fitting = {}
+    fitting: dict[str, Head | ModelError] = {}
     for name, family in FAMILIES.items():
-        with suppress(Mismatch):
+        try:
             fitting[name] = family(backbone)
+        except Mismatch:
+            continue
+        except ModelError as error:  # it fits, but cannot run as it is
+            fitting[name] = error
     if len(fitting) > 1:
         choices = " or ".join(f"--family {name}" for name in fitting)
         raise UnknownHeadError(
             f"The model's structure fits more than one family. Say which it is: {choices}."
         )
-    if fitting:
-        return next(iter(fitting.values()))
+    for head in fitting.values():
+        if isinstance(head, ModelError):
+            raise head
+        return head
     if backbone.metadata.is_ultralytics:
         return ultralytics.as_written(backbone)
     raise _unknown(backbone)

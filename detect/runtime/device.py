@@ -29,7 +29,8 @@ warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
 def traits_of(device: cl.Device) -> Traits:
-    is_cpu = kind_of(device) == "cpu"
+    # Mesa's llvmpipe emulates a GPU, and silently ends an item's loops after 65,535 turns in all.
+    is_cpu = kind_of(device) == "cpu" and not device.name.startswith("llvmpipe")
     capability = None
     if "cl_nv_device_attribute_query" in device.extensions:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
@@ -95,6 +96,7 @@ class Device:
             "CPU": traits.is_cpu,
             "WIDTH": traits.width,
             "HALF": half,
+            "FAST_DIVIDE": not traits.is_cpu and kind_of(self.handle) != "cpu",
             "NATIVE": self.is_native,
             **dict(program.defines),
         }

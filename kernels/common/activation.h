@@ -14,7 +14,7 @@ INLINE vec exp_vec(vec x) {
 }
 
 // Programs are built with exact division, which takes a GPU ten instructions.
-INLINE vec divide(vec a, vec b) { return CPU ? a / b : native_divide(a, b); }
+INLINE vec divide(vec a, vec b) { return FAST_DIVIDE ? native_divide(a, b) : a / b; }
 
 INLINE vec sigmoid(vec x) { return divide(1.0f, 1.0f + exp_vec(-x)); }
 

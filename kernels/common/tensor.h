@@ -1,6 +1,7 @@
 // How every kernel finds its work, and loads and stores its values.
 //
 // Build options: CPU (work-groups of one item), WIDTH (floats in a vec), HALF (tensors may hold float16),
+// FAST_DIVIDE (native_divide errs by a few units in the last place, not by 1e-4 as on a CPU),
 // NATIVE (the compiler is Clang and makes the CPU's own code, so its builtins and the host's addresses work).
 #include "structs.h"  // made by detect/compiler/structs.py
 
@@ -8,7 +9,11 @@
 
 #define INLINE static __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#if CPU && !NATIVE
+#define NO_UNROLL  // Mesa 22 aborts on some of the CPU's loops if they carry a hint
+#else
 #define NO_UNROLL _Pragma("unroll 1")
+#endif
 // Unrolls a loop whose count becomes a constant only when its function is inlined. By then the compiler has
 // given up on a plain UNROLL, and left the loop's arrays in memory.
 #define FOR_UP_TO(i, count, most) UNROLL for (int i = 0; i < (most); i++) if (i < (count))

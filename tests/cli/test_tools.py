@@ -1,9 +1,14 @@
 """bench, decode and devices."""
 
+import csv
+import json
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from detect.cli.timing import shortened
 from detect.timing import Timing
 from tests.commands import SMALL, cli, records
 from tests.samples import photo, scene
@@ -86,3 +91,47 @@ def test_decode_says_what_it_expected():
     ):
         status, _, err = cli("decode", name, "-m", "net.cfg")
         assert status == 2 and cause in err
+
+
+def test_bench_times_a_darknet_backbone(tmp_path):
+    (tmp_path / "net.cfg").write_text(NETWORK.partition("[region]")[0])
+    status, out, _ = cli("bench", "net.cfg", "--seconds", "0")
+    assert status == 0 and "without decoding or NMS" in out
+
+
+def test_bench_sets_models_and_precisions_side_by_side():
+    status, out, _ = cli("bench", "net.cfg", "builtin-ssd", *SMALL, "--seconds", "0")
+    assert (
+        status == 0
+        and re.search(r"1: net +2: builtin-ssd", out)
+        and re.search(r"speed +1\.00× +0\.\d\d×", out)
+    )
+    assert len(records(cli("bench", "net.cfg", "--compare-half", "--seconds", "0", "--json")[1])) == 2
+
+
+def test_the_table_has_totals_by_kind_and_the_slowest_ops_first():
+    kinds, ops = cli("bench", *SMALL, "--seconds", "0", "--top", "5")[1].split("\n\n")
+    shares = [[float(share) for share in re.findall(r"([\d.]+)%", text)] for text in (kinds, ops)]
+    assert sum(shares[0]) == pytest.approx(100, abs=1) and "█" in kinds
+    *slowest, rest = shares[1]
+    assert len(slowest) == 5 and slowest == sorted(slowest, reverse=True)
+    assert sum(slowest) + rest == pytest.approx(100, abs=1)
+
+
+def test_long_names_lose_what_they_share():
+    names = [
+        f"/model/backbone/layers.{stage}/block/{conv}/Conv" for stage in (1, 2) for conv in ("cv1", "cv2")
+    ]
+    assert shortened(names, 16) == [f"…layers.{stage}…{conv}…" for stage in (1, 2) for conv in ("cv1", "cv2")]
+
+
+def test_a_trace_and_a_csv_of_a_run(tmp_path):
+    photo(tmp_path / "x.png")
+    assert cli("x.png", *SMALL, "--save", "timing", "--trace", "trace.json")[0] == 0
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    spans = [event for event in events if event["ph"] == "X"]
+    with (tmp_path / "detections/timing.csv").open(encoding="utf-8-sig") as file:
+        ops = {row["name"] for row in csv.DictReader(file)}
+    assert len(ops) > 30 and ops <= {span["name"] for span in spans}
+    assert {"read", "write"} <= {span["name"] for span in spans}
+    assert len({(span["pid"], span["tid"]) for span in spans}) > 2

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from detect.graph.algebra import Attention, MatMul, Reduce, Reduction
+from detect.graph.elementwise import Unary, UnaryFunction
 from detect.graph.graph import Graph
 from detect.graph.movement import Slice, Transpose
-from detect.graph.resample import Resample
+from detect.graph.nms import GatherKept, TopK
+from detect.graph.normalize import LayerNorm
+from detect.graph.resample import GridSample, Resample
 from detect.runtime.executor import Executor
 from tests.engine import check_graph, check_op, noise, one_op
 
@@ -69,3 +72,31 @@ def test_attention_on_part_of_a_map(device):
     graph = Graph({"x": (1, 1, 3, 5)}, ("y",))
     graph.add("y", Attention(1, 1.0), *[graph.add("part", Slice(3, 1, 4), "x")] * 3)
     check_graph(device, graph, {"x": noise(1, 1, 3, 5)})
+
+
+def test_attention_of_a_few_queries_over_a_map(device):
+    check_op(device, Attention(2, 0.5), noise(2, 8, 1, 3), noise(2, 8, 4, 5), noise(2, 6, 4, 5, seed=1))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 3, 37), 2), ((2, 19, 3, 2), 1), ((3, 1), 1)])
+def test_layer_norm(device, shape, axis):
+    op = LayerNorm(axis, noise(shape[axis]), noise(shape[axis], seed=1), 1e-5)
+    check_op(device, op, 30 + noise(*shape))
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_grid_sample_within_and_beyond_the_map(device, align_corners):
+    check_op(device, GridSample(align_corners), noise(2, 19, 3, 5), noise(2, 4, 3, 2))
+
+
+@pytest.mark.parametrize("function", get_args(UnaryFunction))
+def test_unary(device, function):
+    check_op(device, Unary(function), np.abs(3 * noise(2, 19)) + 0.01)
+
+
+@pytest.mark.parametrize("k", [1, 7, 70])
+def test_top_k_of_scores_of_either_sign(device, k):
+    arrays = {"scores": noise(2, 70, 1), "rows": noise(2, 70, 5)}
+    graph = Graph({name: array.shape for name, array in arrays.items()}, ("y",))
+    graph.add("y", GatherKept(), graph.add("best", TopK(k), "scores"), "rows")
+    check_graph(device, graph, arrays)

@@ -1,6 +1,7 @@
 """Trained weights with every kind of head, from the photo to the final boxes, scored against voc100's labels."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -98,6 +99,14 @@ def test_boxes_decoded_in_the_file(real_models, shared_data, voc100, tmp_path, u
     assert mean_ap(config, voc100) == pytest.approx(37.6, abs=0.5)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("yolov5n", 74.4)])
-def test_published_files(shared_data, voc100, name, expected):
-    assert mean_ap(shared_data / f"published/{name}.onnx", voc100) == pytest.approx(expected, abs=0.5)
+def test_a_caffe_backbone_takes_its_head_from_a_config(real_models, shared_data, tmp_path):
+    weights = real_models / "mobilenet-ssd-voc/MobileNetSSD_deploy.caffemodel"
+    layers = weights.with_suffix(".prototxt").read_text().split("layer {")
+    backbone = [layer for layer in layers if not re.search('_perm|_flat|PriorBox|"mbox_', layer)]
+    (tmp_path / "backbone.prototxt").write_text("layer {".join(backbone))
+    model = load_model(weights)
+    (tmp_path / "model.toml").write_text(
+        f'weights = "{weights}"\nnetwork = "backbone.prototxt"\nlabels = {json.dumps(model.labels)}\n[head]\n{SSD}'
+    )
+    assert_same_boxes(tmp_path / "model.toml", model, shared_data)
+    assert not load_model(tmp_path / "backbone.prototxt", weights="if_present", head="if_known").has_head

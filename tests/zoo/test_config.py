@@ -73,7 +73,7 @@ def test_output_picks_one_head(config):
         ("version = 1", "a = " + "[" * 5000, "not valid TOML"),
         ("version = 1", "version = " + "9" * 5000, "not valid TOML"),
         ("version = 1", 'output = "head"', "no head called 'head'. Its heads are yolo_3"),
-        ("version = 1", "head.kind = 1", "only ONNX models"),
+        ("version = 1", "head.kind = 1", "only ONNX and Caffe models"),
         ("labels", "lables", "unknown key 'lables'"),
         ("fill", "pad", r"\[input\]: unknown key 'pad'"),
         ('"cat", ', "", "mine.toml names 1 class, but the model has 2"),

@@ -12,6 +12,11 @@ DOWNLOADED = {
     for name, path in named_configs().items()
     if (config := read_config(path)).files[0] in manifest.entries()
 }
+NOT_IN_THE_TEST_DATA = {
+    file
+    for name in ("detr-resnet-50", "yolox-nano", "yolox-s", "yolox-tiny", "yunet")
+    for file in DOWNLOADED[name].files
+}
 
 
 def test_every_named_model_is_described_and_its_files_can_be_had():
@@ -45,10 +50,13 @@ def real_files(shared_data, real_models):
 
 
 def test_entries_marked_as_checked_match_the_real_files(real_files):
-    assert set(real_files) == {name for name, entry in manifest.entries().items() if entry.checked}
+    checked = {name for name, entry in manifest.entries().items() if entry.checked}
+    assert set(real_files) == checked - NOT_IN_THE_TEST_DATA
 
 
-@pytest.mark.parametrize("name", DOWNLOADED)
+@pytest.mark.parametrize(
+    "name", [name for name, config in DOWNLOADED.items() if NOT_IN_THE_TEST_DATA.isdisjoint(config.files)]
+)
 def test_a_name_gives_the_same_model_as_its_path(real_files, models_folder, name):
     models_folder.mkdir()
     files = network_name(DOWNLOADED[name], with_weights=False), DOWNLOADED[name].files[-1]
@@ -61,3 +69,22 @@ def test_a_name_gives_the_same_model_as_its_path(real_files, models_folder, name
     assert named.labels == DOWNLOADED[name].names
     if named.has_weights:
         assert (named.preprocessing, named.labels) == (by_path.preprocessing, by_path.labels)
+
+
+@pytest.mark.parametrize(
+    ("name", "copy"),
+    [
+        ("yolox-nano", "yolox_nano"),
+        ("yolox-tiny", "yolox_nano"),
+        ("yolox-s", "yolox_nano"),
+        ("yunet", "yunet_s_dynamic"),
+    ],
+)
+def test_a_named_config_suits_a_published_file_of_its_family(
+    shared_data, models_folder, monkeypatch, name, copy
+):
+    path = shared_data / f"published/{copy}.onnx"
+    monkeypatch.setattr("detect.zoo.named.fetch", lambda *_: path)
+    named, by_path = load_model(name), load_model(path)
+    assert (named.preprocessing, named.labels) == (by_path.preprocessing, by_path.labels)
+    assert not named.assumptions

@@ -35,6 +35,10 @@ def read(network: Path, weights: Path | None, config: Config) -> Model:
         if output != builder.name:
             aliases[builder.name] = output
         builder.outputs.append(output)
+    if config.is_timed and builder.outputs and not builder.heads:
+        builder.weights.check(network)
+        graph = graph.rebuilt(outputs=builder.outputs[-1:])
+        return Model(network.stem, graph, preprocessing, (), has_head=False)
     heads = _chosen_heads(builder, config.output, network)
     # Darknet pools every head's boxes, and suppresses them by the last head's rule.
     classes, nms = builder.heads[heads[-1]]

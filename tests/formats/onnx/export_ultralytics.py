@@ -37,8 +37,11 @@ EXPORTS = {
     "yolov9t": ("yolov9t", SMALL),
     "yolo12n": ("yolo12n", SMALL),
     "yolov3-tinyu": ("yolov3-tiny", SMALL),
+    "yolo11n-pose": ("yolo11n-pose", SMALL),
+    "yolo26n-pose": ("yolo26n-pose", SMALL),
+    "yolo11n-seg": ("yolo11n-seg", SMALL),
 }
-OTHER_TASKS = ("cls", "obb", "pose", "seg")
+OTHER_TASKS = ("cls", "obb")
 CANDIDATES = 60
 """Scores above 0.25 on the photo."""
 
@@ -91,11 +94,14 @@ def export(folder, photo, name):
     torch.manual_seed(0)
     model = ultralytics.YOLO(f"{architecture}.yaml")
     seed(model.model, image)
-    model.model.names = {index: f"class {index}" for index in range(80)}
+    model.model.names = {index: f"class {index}" for index in model.model.names}
     path = shutil.move(model.export(format="onnx", **options), folder / f"{name}.onnx")
     cv2.imwrite(str(folder / f"{name}.png"), photo)
     photos = [photo] * options.get("batch", 1)
-    found = ultralytics.YOLO(path, task="detect").predict(photos, imgsz=options["imgsz"])[0]
+    # Its default overlap differs between releases.
+    found = ultralytics.YOLO(path, task=model.task).predict(photos, imgsz=options["imgsz"], iou=0.7)[0]
+    if found.keypoints:
+        (folder / f"{name}.keypoints").write_text(json.dumps(found.keypoints.data.tolist()))
     rows = [[found.names[int(label)], score, *box] for *box, score, label in found.boxes.data.tolist()]
     (folder / f"{name}.json").write_text(json.dumps(rows))
 

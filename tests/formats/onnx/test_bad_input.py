@@ -40,8 +40,6 @@ def test_one_message_lists_every_unsupported_op(tmp_path):
     ("task", "called"),
     [
         ("classify", "classifier"),
-        ("segment", "segmentation"),
-        ("pose", "pose"),
         ("obb", "oriented"),
         ("depth", "depth"),
     ],
@@ -56,15 +54,15 @@ def test_other_tasks_that_do_not_name_themselves(tmp_path, metadata):
     logits = net.Flatten(net.GlobalAveragePool(net.conv("images", 3, 2)))
     refused(net.model(logits, **metadata), tmp_path, "classifier")
     masks = net.conv("images", 3, 2)
-    refused(net.model(with_objectness(net), masks, **metadata), tmp_path, "segmentation")
+    refused(net.model(masks), tmp_path, "segmentation")
 
 
 def test_keypoints_are_never_read_as_classes(tmp_path):
     net = Net()
-    predictions = anchor_free(net)
+    predictions = anchor_free(net, "odd")
     output = net.Concat(predictions, predictions, axis=1)
     refused(described(net, output), tmp_path, "not boxes with a score for each class")
-    refused(net.model(output), tmp_path, "does not say how")
+    refused(net.model(output), tmp_path, "no family that detect knows")
 
 
 def test_nms_that_ignores_classes(tmp_path):
@@ -138,7 +136,9 @@ def test_damaged_names(tmp_path, names):
 
 
 def test_too_few_names(tmp_path):
-    refused(detector(names=["a"]), tmp_path, "names 1 classes, but scores 3")
+    net = Net()
+    refused(described(net, with_objectness(net), names=["a", "b"]), tmp_path, "names 2 classes, but scores 3")
+    refused(detector(names=["a"]), tmp_path, "1×7×30 is not boxes with a score for each class")
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ def test_an_unfamiliar_head_with_the_output_of_yolov5(tmp_path):
     ("head", "message"),
     [
         ("iou = 0.3", "needs a 'kind'"),
-        ('kind = "detr"', "'kind' must be one of"),
+        ('kind = "centernet"', "'kind' must be one of"),
         ('kind = "boxes"', "needs 'boxes'"),
         (BOXES + "anchor = 1", "unknown key 'anchor'"),
         (BOXES + "iou = 45", "'iou' must be"),
@@ -161,7 +161,7 @@ def test_an_unfamiliar_head_with_the_output_of_yolov5(tmp_path):
         ('kind = "boxes"\nboxes = "scores"\nscores = "boxes"', "needs boxes of 1×N×4"),
         ('kind = "region"', "needs 'anchors'"),
         ('kind = "region"\nanchors = [1, 2]', "pairs"),
-        ('kind = "region"\nanchors = [[1, 2]]', "batch×channels×height×width"),
+        ('kind = "region"\nanchors = [[1, 2]]', "have had one already"),
         ('kind = "ssd"', "head.maps"),
         ('kind = "ssd"\n[[head.maps]]\noffsets = "boxes"\nscores = "scores"', "min sizes"),
         (

@@ -34,6 +34,14 @@ EXCLUDED = {
     "Resize with antialiasing or a crop": r"antialias|tf_crop",
     "RoiAlign in max mode": r"roialign_mode_max",
     "SpaceToDepth in CRD order": r"spacetodepth_crd",
+    "CumSum that is exclusive or reversed": r"cumsum.*(exclusive|reverse)",
+    "GridSample other than bilinear on a zero-padded map": (
+        r"gridsample.*(bicubic|nearest|border|reflection|volumetric)"
+    ),
+    "ScatterND with a reduction": r"scatternd_(add|multiply|max|min|mean|batched_token_add)",
+    "Einsum other than an outer product": r"einsum",
+    "GatherElements by indices that no TopK gave": r"gather_elements",
+    "TopK of the smallest": r"top_k_smallest",
 }
 """Cases that must be refused, by kind. docs/onnx.md gives the reasons."""
 
@@ -87,7 +95,8 @@ def run(case, device):
     with editing(Graph({name: array.shape for name, array in fed.items()})) as editor:
         values = translate(file, {name: Symbol(editor, name) for name in fed})
     results = []
-    for name in file.outputs:
+    # LayerNormalization's mean and deviation are for training.
+    for name in file.outputs[: 1 if kind == "LayerNormalization" else None]:
         require(name in values, "is left out")
         if isinstance(value := values[name], Symbol):
             refuse_foreign([value])
@@ -113,6 +122,7 @@ def test_node_case(devices, case):
         with pytest.raises(ModelError):
             run(case, device)
         return
-    for actual, expected in zip(run(case, device), map(as_array, case.data_sets[0][1]), strict=True):
+    outputs = case.data_sets[0][1][: 1 if "layer_normalization" in case.name else None]
+    for actual, expected in zip(run(case, device), map(as_array, outputs), strict=True):
         assert actual.shape == expected.shape
         np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)

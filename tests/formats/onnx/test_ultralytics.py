@@ -40,12 +40,17 @@ def kinds(model):
     return Counter(node.op.kind for node in model.graph.nodes)
 
 
+def centres_and_sizes(model, boxes):
+    if model.nms.op.box_format == "cxcywh":
+        return boxes
+    return np.concatenate([(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]], -1)
+
+
 def assert_same_predictions(model, device, path, pixels, tolerance=1e-4, half=False):
     """`path` gives (batch, 4 + classes, cells), with centres and sizes."""
     boxes, scores = before_nms(model, device, pixels, half)
     expected = np.concatenate([in_onnxruntime(path, image[None])[0] for image in pixels]).swapaxes(1, 2)
-    if model.nms.op.box_format == "xyxy":
-        boxes = np.concatenate([(boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]], -1)
+    boxes = centres_and_sizes(model, boxes)
     assert expected[..., 4:].max() > 0.3 > expected[..., 4:].min()
     assert_close(boxes, expected[..., :4], tolerance)
     assert_close(scores, expected[..., 4:], tolerance)
@@ -59,7 +64,7 @@ def test_head_and_attention_are_fused_and_take_any_batch(device, tmp_path, spell
     path = saved(described(net, anchor_free(net, spelling, bins=bins)), tmp_path)
     model = load_model(path)
     assert (model.labels, model.preprocessing.size, model.batches) == (tuple(NAMES.values()), (32, 48), True)
-    assert kinds(model)["attention"] == kinds(model)["decode_distances"] == 1
+    assert kinds(model)["attention"] == kinds(model)["decode_grid"] == 1
     assert not kinds(model).keys() & {"softmax", "mat_mul", "mul"}
     assert_same_predictions(model, device, path, images(3))
 
@@ -68,7 +73,7 @@ def test_a_head_and_attention_that_differ_run_as_they_are_written(device, tmp_pa
     net = Net()
     path = saved(described(net, anchor_free(net, "odd")), tmp_path)
     model = load_model(path)
-    assert not kinds(model).keys() & {"attention", "decode_distances"}
+    assert not kinds(model).keys() & {"attention", "decode_grid"}
     assert_same_predictions(model, device, path, images(2))
 
 
@@ -107,7 +112,7 @@ def test_dynamic_size(device, tmp_path):
     assert model.preprocessing.place(100, 300).canvas == (32, 64)
     for size in ((64, 64), (32, 64), (64, 16)):
         assert_same_predictions(model, device, path, images(1, size))
-    with pytest.raises(ModelError, match="multiple of 16, not 50×40"):
+    with pytest.raises(ModelError, match=r"multiples of 16\. Try --imgsz 48x32 or 64x48"):
         load_model(path, imgsz=(40, 50))
 
 
@@ -142,17 +147,17 @@ def test_a_built_in_tail_gives_the_same_rows(tmp_path, tail):
     assert_close(found.xyxy, rows[:, :4].clip(0, [48, 32, 48, 32]))
 
 
-@pytest.mark.parametrize(("offset", "regions"), [(0.5, 2), (0.25, 0)])
-def test_the_original_yolov5(device, tmp_path, offset, regions):
+@pytest.mark.parametrize(("offset", "decoders"), [(0.5, 1), (0.25, 0)])
+def test_the_original_yolov5(device, tmp_path, offset, decoders):
     net = Net()
     path = saved(net.model(with_objectness(net, offset), stride=16, names=list(NAMES.values())), tmp_path)
     model = load_model(path)
     assert (model.labels, model.nms.op.iou) == (tuple(NAMES.values()), 0.45)
-    assert kinds(model)["region"] == regions
+    assert kinds(model)["decode_grid"] == decoders
     for image, boxes, scores in zip(images(2), *before_nms(model, device, images(2)), strict=True):
         ((expected,),) = in_onnxruntime(path, image[None])
-        boxes = boxes * ([48, 32, 48, 32] if model.box_unit == "fraction" else 1)
-        ours, theirs = np.argsort(boxes[:, 0]), np.argsort(expected[:, 0])  # Region goes cell by cell
+        boxes = centres_and_sizes(model, boxes)
+        ours, theirs = np.argsort(boxes[:, 0]), np.argsort(expected[:, 0])  # ours go cell by cell
         assert_close(boxes[ours], expected[theirs, :4])
         assert_close(scores[ours], expected[theirs, 4:5] * expected[theirs, 5:])
 
@@ -214,9 +219,21 @@ def test_real_exports_match_onnxruntime(exports, devices, name):
     assert_same_predictions(model, next(iter(devices.values())), path, pixels, 1e-3)
 
 
-@pytest.mark.parametrize(
-    ("task", "called"), [("cls", "classifier"), ("obb", "oriented"), ("pose", "pose"), ("seg", "segm")]
-)
+@pytest.mark.parametrize("name", ["yolo11n-pose", "yolo26n-pose"])
+def test_real_pose_exports_give_ultralytics_own_keypoints(exports, name):
+    path = exports / f"{name}.onnx"
+    expected = np.array(json.loads(path.with_suffix(".keypoints").read_text()))
+    found = Detector(path)(path.with_suffix(".png")).keypoints
+    assert found.shape == expected.shape and len(found) > 5
+    np.testing.assert_allclose(found[..., :2].clip(0, 320), expected[..., :2], atol=0.05)
+    np.testing.assert_allclose(found[..., 2], expected[..., 2], atol=1e-3)
+
+
+def test_a_real_segmentation_export_says_that_its_masks_are_left_out(exports):
+    assert "masks are left out" in load_model(exports / "yolo11n-seg.onnx").assumptions[0]
+
+
+@pytest.mark.parametrize(("task", "called"), [("cls", "classifier"), ("obb", "oriented")])
 def test_real_exports_of_other_tasks_are_refused(exports, tmp_path, task, called):
     path = exports / "refused" / f"yolo11n-{task}.onnx"
     with pytest.raises(ModelError, match=called):
