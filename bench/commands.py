@@ -117,10 +117,12 @@ def _first_run(name: str, inputs: Inputs, scratch: Path) -> Trial:
     return Trial([Contender(OURS, partial(first_run_work, command, scratch))], once=True)
 
 
-def _many(name: str, make: Footage, peers: Sequence[str], inputs: Inputs, scratch: Path) -> Trial:
+def many(
+    name: str, make: Footage, peers: Sequence[str], inputs: Inputs, scratch: Path, flags: Command = ()
+) -> Trial:
     """The first peer is the rival."""
     weights = _weights(name, inputs, scratch)
-    commands = {OURS: _detect(weights, inputs, "-o")}
+    commands = {OURS: _detect(weights, inputs, *flags, "-o")}
     for peer in peers:
         if peer == CODECS:
             commands[peer] = [sys.executable, PEERS / "codecs_alone.py"]
@@ -146,7 +148,7 @@ def many_rows(
         "1080p frames": footage.video_1080p,
     }
     for count, (what, make) in zip(counts, makers.items(), strict=True):
-        trial = partial(_many, model, partial(make, count), peers, inputs)
+        trial = partial(many, model, partial(make, count), peers, inputs)
         yield Row("The command line on many images", f"{count} {what} {model}", trial, target)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from bench import commands, ops
+from bench import commands, jobs, ops
 from bench.cli import main
 from bench.harness import Contender, Harness, Row, Trial
-from bench.inputs import BUILT_IN, Inputs
+from bench.inputs import BUILT_IN, TRANSFORMERS, Inputs
 from bench.models import Case, Task
 from bench.peers.lowering import lowered
 from bench.peers.runtimes import OPENCV_OPENCL
@@ -51,6 +51,9 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         yield model(Case(name, size), _against_pytorch, 2)
         if name not in BUILT_IN:
             yield model(Case(name, size, batch=16), _against_pytorch, 1.6)
+    for name in TRANSFORMERS:
+        yield model(Case(name, presized=True), _against_pytorch, 1.5)
+    yield jobs.tiling_row(inputs, 2)
     for kind in ("roi_align", "roi_pool"):
         yield op(f"{kind} 1000 on 256x200x272", partial(ops.roi, kind, ops.LARGE_MAP, 1000, 54))
     yield op("nms 6000", partial(ops.nms, 6000))

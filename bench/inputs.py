@@ -19,7 +19,27 @@ from detect.model import Model
 from detect.zoo.load import load_model
 from detect.zoo.seeded import with_seeded_weights
 
+FAMILIES = {
+    "yolox-nano": "yolox_nano.onnx",
+    "v5-lite": "v5Lite-e-sim-320.onnx",
+    "yolov6n": "yolov6n.onnx",
+    "yolov7-tiny": "yolov7-tiny.onnx",
+    "yolov8n-int8": "yolov8n_int8.onnx",
+    "yolo11n-pose": "yolo11n-pose.onnx",
+    "nanodet": "nanodet_m.onnx",
+    "nanodet-plus": "nanodet-plus-m_416.onnx",
+    "picodet-xs": "picodet_xs_320_lcnet_postprocessed.onnx",
+    "damo-yolo-t": "damoyolo-t.onnx",
+    "fastestdet": "FastestDet.onnx",
+    "scrfd-500m": "scrfd_500m_kps.onnx",
+    "yunet": "yunet_s_dynamic.onnx",
+    "yolov8-face": "yolov8-lite-t.onnx",
+    "yolov5-plates": "y5fu_320x_sim.onnx",
+}
+TRANSFORMERS = ("detr-resnet-50", "rt-detr-r18", "d-fine-n", "rf-detr-nano", "yolos-tiny")
 FILES = {
+    **FAMILIES,
+    **{name: f"{name}.onnx" for name in TRANSFORMERS},
     "yolov2": "yolov2.cfg",
     "yolov2-tiny": "yolov2-tiny.cfg",
     "yolov3": "yolov3.cfg",
@@ -32,8 +52,6 @@ FILES = {
     "faster-rcnn-zf": "frcnn_ZF_end2end.prototxt",
     "yolov8n": "yolov8n.onnx",
     "yolo11n": "yolo11n.onnx",
-    "yolox-nano": "yolox_nano.onnx",
-    "nanodet": "nanodet_m.onnx",
     "yolo11n-dynamic": "yolo11n-dynamic.onnx",
 }
 BUILT_IN = ("builtin-yolo", "builtin-ssd", "builtin-rcnn")

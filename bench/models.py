@@ -11,9 +11,9 @@ import numpy as np
 from bench import ours
 from bench.checks import boxes_differ
 from bench.harness import OURS, Contender, Row, Trial
-from bench.inputs import BUILT_IN, Inputs
+from bench.inputs import BUILT_IN, FAMILIES, TRANSFORMERS, Inputs
 from bench.peers import pipeline
-from bench.peers.export import exported, split
+from bench.peers.export import exported, split, with_fixed_shapes
 from bench.peers.heads import Head, ultralytics_head
 from bench.peers.runtimes import CPU_RUNTIMES, OPENCV, NetworkFile, Runtime
 from bench.work import Work
@@ -87,14 +87,30 @@ class Task:
         return split(self.graph, self.candidates[1], self.info)
 
 
-def _against_cpu_peers(case: Case, inputs: Inputs, scratch: Path) -> Trial:
+def against_cpu_peers(
+    case: Case, inputs: Inputs, scratch: Path, runtimes: Sequence[Runtime] = CPU_RUNTIMES
+) -> Trial:
     task = Task(case, inputs, scratch)
-    return task.trial([task.peer(runtime) for runtime in CPU_RUNTIMES])
+    return task.trial([task.peer(runtime) for runtime in runtimes])
+
+
+def _against_the_file_alone(name: str, inputs: Inputs, scratch: Path) -> Trial:
+    """The tests compare these families' boxes, so the peers are spared decoding them."""
+    task = Task(Case(name), inputs, scratch)
+    file, extras = with_fixed_shapes(inputs.file(name), task.graph.inputs[IMAGE], scratch)
+    peers = [
+        Contender(
+            one.name, partial(pipeline.network_alone, one, file, extras, task.job), one.module, inputs.peers
+        )
+        for one in CPU_RUNTIMES
+        if one.suffix == ".onnx"
+    ]
+    return replace(task.trial(peers), difference=Trial.difference)
 
 
 def rows(inputs: Inputs) -> Iterator[Row]:
     def row(group: str, case: Case, target: float | None = None, **rest: Any) -> Row:
-        return Row(group, case.name, partial(_against_cpu_peers, case, inputs), target, **rest)
+        return Row(group, case.name, partial(against_cpu_peers, case, inputs), target, **rest)
 
     heavy = partial(row, "Networks of mostly 3×3 convolutions")
     yield heavy(Case("yolov2", (416, 416)), 2, most_bytes=1.3e9, quick=True)
@@ -111,6 +127,11 @@ def rows(inputs: Inputs) -> Iterator[Row]:
     yield light(Case("mobilenet-ssd"), 0.9, mean_target=1.1, against={OPENCV.name: 1.5}, quick=True)
     yield light(Case("yolov8n"), 1, mean_target=1.1, quick=True)
     yield light(Case("yolo11n"), 1)
+
+    for names, target in ((FAMILIES, 1.2), (TRANSFORMERS, 1)):
+        for name in names:
+            trial = partial(_against_the_file_alone, name, inputs)
+            yield Row("ONNX families, against the network alone", name, trial, target)
 
     for case in (
         Case("yolov2", (224, 224)),

@@ -27,7 +27,7 @@ def record(row: Row, result: Result) -> Record:
     if row.target:
         goals.insert(0, (f"{row.target:.2g}×", (ratio or 0) >= row.target))
     if row.most_ms:
-        goals.append((f"{row.most_ms / 1e3:g} s", 0 < result.ms.get(OURS, 0) <= row.most_ms))
+        goals.append((f"{row.most_ms:,g} ms", 0 < result.ms.get(OURS, 0) <= row.most_ms))
     if row.most_bytes:
         goals.append((f"{row.most_bytes / 1e9:g} GB", 0 < result.peak_bytes <= row.most_bytes))
     scored = {"fastest": fastest, "ratio": ratio, "targets": dict(goals), "mean_target": row.mean_target}

@@ -17,6 +17,7 @@ from tests.conftest import ROOT
 from tests.engine import check_op, noise
 from tests.engine.test_conv import conv
 from tests.reference.resize import network_image
+from tests.small_darknet import write_model
 
 ASTRONAUT = np.ascontiguousarray(read_photo(ROOT / "examples/astronaut.jpg").pixels)
 CONF, SIZE = 0.3, 96
@@ -28,19 +29,13 @@ def detector_on(device, monkeypatch):
     return lambda model, **options: Detector(model, conf=CONF, **options)
 
 
-@pytest.fixture(scope="module")
-def yolo():
-    return load_model("builtin-yolo", imgsz=SIZE)
-
-
 def assert_as_numpy(found, model, pixels):
     size = pixels.shape[:2]
     place = model.preprocessing.place(*size)
     inputs = {IMAGE: network_image(model.preprocessing, pixels), IMAGE_INFO: np.float32([place.info(size)])}
     values = reference.run(with_thresholds(model.graph, Thresholds(CONF, max_det=300)), inputs)
     rows = reference.kept_rows(values)
-    assert "person" in found.labels
-    assert found.class_id.tolist() == rows[:, 5].tolist()
+    assert found.class_id.tolist() == rows[:, 5].tolist() != []
     np.testing.assert_allclose(found.confidence, rows[:, 4], atol=1e-4)
     boxes = place.to_photo(rows[:, :4], size, fractions=model.box_unit == "fraction")
     np.testing.assert_allclose(found.xyxy, boxes, atol=0.05)
@@ -49,14 +44,17 @@ def assert_as_numpy(found, model, pixels):
 @pytest.mark.parametrize("name", ["builtin-yolo", "builtin-ssd", "builtin-rcnn"])
 def test_each_head(detector_on, name):
     model = load_model(name, imgsz=SIZE)
-    assert_as_numpy(detector_on(model)(ASTRONAUT), model, ASTRONAUT)
+    found = detector_on(model)(ASTRONAUT)
+    assert "person" in found.labels
+    assert_as_numpy(found, model, ASTRONAUT)
 
 
-def test_arrays_that_must_be_copied(detector_on, yolo):
+def test_arrays_that_must_be_copied(detector_on, tmp_path):
     """A driver may read a shared buffer's values when it is made, as Intel's does unless they are aligned."""
     padded_rows = np.zeros((480, 896, 3), np.uint8)[:, :854]  # as a video decoder gives
     padded_rows[:, 100:612] = ASTRONAUT[:480]
     photos = [ASTRONAUT[3:, 5:400], padded_rows, ASTRONAUT[:, ::-1]]
+    yolo = load_model(write_model(tmp_path))
     detector = detector_on(yolo, batch=2)
     for photo, in_a_batch in zip(photos, detector.map(iter(photos)), strict=True):
         assert_as_numpy(in_a_batch, yolo, photo)

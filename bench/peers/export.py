@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from detect.graph.distances import DecodeDistances
+import onnx
 
 from bench.peers.heads import DistanceHead, Head, RcnnHead, SsdHead, YoloHead
 from bench.peers.lowering import lowered
@@ -13,7 +13,9 @@ from bench.peers.to_ncnn import write_ncnn
 from bench.peers.to_onnx import write_onnx
 from detect.arrays import Array
 from detect.graph.graph import Graph, Node
+from detect.graph.grid import DecodeGrid
 from detect.graph.nms import Nms
+from detect.graph.op import Shape
 from detect.graph.rcnn import DecodeAnchors
 from detect.graph.yolo import Region
 from tests import reference
@@ -30,6 +32,19 @@ def exported(stages: Sequence[Graph], runtime: Runtime, folder: Path) -> list[Ne
     return files
 
 
+def with_fixed_shapes(source: Path, image: Shape, folder: Path) -> tuple[NetworkFile, list[Shape]]:
+    """A copy of a published file, which peers run faster once they know its inputs' shapes."""
+    model = onnx.load(source)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [entry for entry in model.graph.input if entry.name not in weights]
+    for side, size in zip(inputs[0].type.tensor_type.shape.dim, image, strict=True):
+        side.dim_value = size
+    onnx.save(model, folder / source.name)
+    names = [entry.name for entry in inputs], [entry.name for entry in model.graph.output]
+    extras = [tuple(side.dim_value for side in entry.type.tensor_type.shape.dim) for entry in inputs[1:]]
+    return NetworkFile(folder / source.name, *names), extras
+
+
 def split(graph: Graph, scores: str, info: Array) -> tuple[list[Graph], Head]:
     """`scores` names the tensor that the model's NMS ranks by."""
 
@@ -43,12 +58,12 @@ def split(graph: Graph, scores: str, info: Array) -> tuple[list[Graph], Head]:
         offsets, priors = node.inputs
         values = reference.run(graph.rebuilt(outputs=[priors]).pruned(), {})[priors]
         return [lowered(graph, [offsets, scores])], SsdHead(values.reshape(2, -1, 4))
-    for node in nodes("decode_distances"):
-        assert isinstance(node.op, DecodeDistances)
+    for node in nodes("decode_grid"):
+        assert isinstance(node.op, DecodeGrid) and (node.op.coding, node.op.offset) == ("distances", 0.5)
         distances, *maps = node.inputs
         cells = [
             (x + 0.5, y + 0.5, stride)
-            for name, stride in zip(maps, node.op.strides, strict=True)
+            for name, stride in zip(maps, node.op.levels.strides, strict=True)
             for y, x in np.ndindex(graph.shapes[name][2:])
         ]
         return [lowered(graph, [distances, scores])], DistanceHead(np.array(cells, np.float32))

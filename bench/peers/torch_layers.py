@@ -1,6 +1,7 @@
 """Each op of a lowered graph as a PyTorch function. Networks run in float16, and boxes in float32."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -11,14 +12,20 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bench.peers.lowering import floor_pads, is_dense
-from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Binary, Softmax
+from detect.graph.algebra import Attention, Reduce
+from detect.graph.elementwise import LINEAR, RELU, Activate, Activation, Binary, Softmax, Unary
+from detect.graph.grid import DecodeGrid
 from detect.graph.movement import Concat, Reshape, Slice, Transpose
+from detect.graph.nms import GatherKept, TopK
+from detect.graph.normalize import LayerNorm
 from detect.graph.op import Op, Shape
 from detect.graph.rcnn import NO_SCORE, DecodeAnchors, DecodeRois, Rois
+from detect.graph.resample import GridSample, Resample
 from detect.graph.roi import RoiAlign, RoiPool
 from detect.graph.spatial import Conv, Pool, Reorg, Upsample
 from detect.graph.ssd import DecodeBoxes
 from detect.graph.yolo import Region
+from tests.reference.grid import places
 
 Layer = Callable[..., Tensor]
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -40,17 +47,43 @@ def layer(op: Op, sources: Sequence[Shape]) -> Layer:
             return _conv(op, sources[0])
         case Pool("max"):
             return _max_pool(op, sources[0])
+        case Pool("average", kernel, stride, (0, 0, 0, 0), rounding):
+            return lambda x: F.avg_pool2d(x, kernel, stride, ceil_mode=rounding != "floor")
         case Activate():
-            return lambda x: _activated(x.clone(), op.activation)
-        case Binary("add" | "mul"):
+            return lambda x: _activated(x, op.activation, inplace=False)
+        case Binary("add" | "mul" | "sub" | "div"):
             return lambda x, y: _activated(getattr(torch, op.function)(x, y), op.activation)
+        case Unary():
+            return getattr(torch, op.function)
+        case Reduce("sum" | "mean" | "max" as mode, axis):
+            return lambda x: getattr(torch, mode.replace("max", "amax"))(x, axis, keepdim=True)
         case Softmax():
-            return lambda x: x.softmax(op.axis, torch.float32)
+            return lambda x: x.softmax(op.axis)
+        case LayerNorm():
+            terms = (
+                op.scale.shape,
+                *(constant(array, torch.float16) for array in (op.scale, op.shift)),
+                op.eps,
+            )
+            return lambda x: F.layer_norm(x.half().movedim(op.axis, -1), *terms).movedim(-1, op.axis)
+        case Attention(areas=1):
+            return partial(_attention, op, shape)
+        case GridSample():
+            return lambda x, grid: F.grid_sample(x, grid.to(x.dtype), align_corners=op.align_corners)
+        case Resample(fill=0):
+            return _resample(op, len(shape))
+        case TopK():
+            return lambda scores: scores.topk(op.k, 1).indices
+        case GatherKept():
+            return lambda kept, rows: rows.gather(1, kept.expand(shape))
+        case DecodeGrid(coding="distances"):
+            return _decode_distances(op, sources)
         case Concat():
             return lambda *parts: torch.cat(parts, op.axis)
-        case Slice(step=1):
+        case Slice():
             taken = op.indices(sources[0])
-            return lambda x: x.narrow(op.axis, taken.start, len(taken))
+            index = *[slice(None)] * (op.axis % len(shape)), slice(taken.start, taken.stop, taken.step)
+            return lambda x: x[index]
         case Transpose():
             return lambda x: x.permute(op.order)
         case Reshape():
@@ -78,12 +111,20 @@ def layer(op: Op, sources: Sequence[Shape]) -> Layer:
     raise NotImplementedError(f"no PyTorch form for this {op.kind}")
 
 
-def _activated(x: Tensor, activation: Activation) -> Tensor:
-    """In place."""
+def _activated(x: Tensor, activation: Activation, inplace: bool = True) -> Tensor:
     if activation in (LINEAR, RELU):
-        return x.relu_() if activation == RELU else x
-    if activation.name in ("linear", "leaky"):
-        return F.leaky_relu_(x, activation.slope)
+        return F.relu(x, inplace) if activation == RELU else x
+    match activation.name:
+        case "linear" | "leaky":
+            return F.leaky_relu(x, activation.slope, inplace)
+        case "clip":
+            return x.clamp(max(activation.low, -65504), min(activation.high, 65504))
+        case "silu":
+            return F.silu(x, inplace)
+        case "gelu":
+            return F.gelu(x)
+        case "sigmoid" | "exp":
+            return getattr(torch, activation.name)(x)
     raise NotImplementedError(f"no PyTorch form for {activation.name}")
 
 
@@ -94,6 +135,13 @@ def _conv(op: Conv, source: Shape) -> Layer:
         return lambda x: _activated(F.linear(x.half().flatten(1), matrix, bias), op.activation)[
             ..., None, None
         ]
+    if (op.kernel, op.stride, op.groups) == ((1, 1), (1, 1), 1) and not any(
+        op.pads
+    ):  # cuBLAS adds the bias too
+        matrix = weights.flatten(1)
+        return lambda x: _activated(F.linear(x.half().movedim(1, -1), matrix, bias), op.activation).movedim(
+            -1, 1
+        )
     if op.pads[:2] != op.pads[2:]:
         raise NotImplementedError("no PyTorch form for uneven padding")
     window = channels_last(weights), bias, op.stride, op.pads[:2], op.dilation, op.groups
@@ -108,6 +156,26 @@ def _max_pool(op: Pool, source: Shape) -> Layer:
             return lambda x, window=window: F.max_pool2d(x, *window)
     top, left, bottom, right = floor_pads(op, source)
     return lambda x: F.max_pool2d(F.pad(x, (left, right, top, bottom), value=-inf), op.kernel, op.stride)
+
+
+def _attention(op: Attention, shape: Shape, *maps: Tensor) -> Tensor:
+    heads = (x.half().flatten(2).mT.unflatten(2, (op.heads, -1)).transpose(1, 2) for x in maps)
+    return F.scaled_dot_product_attention(*heads, scale=op.scale).transpose(1, 2).flatten(2).mT.reshape(shape)
+
+
+def _resample(op: Resample, rank: int) -> Layer:
+    if op.taps.shape[1] != 1:
+        raise NotImplementedError("no PyTorch form for interpolation")
+    taps = constant(op.taps[:, 0], torch.int64)
+    weights = constant(op.weights.reshape(-1, *[1] * (rank - 1 - op.axis % rank)), torch.float16)
+    return lambda x: x.index_select(op.axis, taps) * weights
+
+
+def _decode_distances(op: DecodeGrid, sources: Sequence[Shape]) -> Layer:
+    cells, strides, _ = places(op.levels, [np.broadcast_to(0, shape) for shape in sources[1:]])
+    origins, reach = constant(np.tile((cells + op.offset) * strides, 2)), constant(strides * (-1, -1, 1, 1))
+    bins = constant(np.arange(sources[0][2] // 4), torch.float16)
+    return lambda x: origins.addcmul(x.unflatten(2, (4, -1)).softmax(3) @ bins, reach)
 
 
 def _cells(source: Shape, repeats: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from bench.peers.torch_layers import DEVICE, Layer, channels_last, constant, lay
 from bench.work import Checked, Work
 from detect.arrays import Array
 from detect.graph.graph import Graph
+from detect.graph.movement import Constant
 from detect.graph.nms import Nms
 from detect.graph.op import Op
 from detect.graph.preprocessing import IMAGE, IMAGE_INFO
@@ -56,7 +57,9 @@ def _compiled(graph: Graph, values: dict[str, Tensor], job: Job) -> list[Callabl
     steps: list[Step] = [(IMAGE, _resize(job), ["photos"])]
     uncaptured = set()
     for node in graph.nodes:
-        if not node.reads:
+        if isinstance(node.op, Constant):
+            values[node.name] = constant(node.op.value, torch.float16)
+        elif not node.reads:
             values[node.name] = constant(
                 reference.run(graph.rebuilt(outputs=[node.name]).pruned(), {})[node.name]
             )
@@ -114,6 +117,7 @@ def _resize(job: Job) -> Layer:
 
 def _corners(nms: Nms, boxes: Tensor) -> Tensor:
     """As torchvision measures them."""
+    boxes = boxes.float()
     first, second = boxes.chunk(2, -1)
     if nms.box_format == "cxcywh":
         return torch.cat([first - second / 2, first + second / 2], -1)
@@ -136,11 +140,21 @@ def _proposals(nms: Nms) -> Layer:
 
 def _suppressed(nms: Nms, corners: Tensor, scores: Tensor) -> Array:
     """Rows of (x1, y1, x2, y2, score, class, photo) on the host, best first."""
-    photo, box, label = (scores > nms.confidence).nonzero(as_tuple=True)
+    if nms.best_class_only:
+        best, labels = scores.max(2)
+        photo, box = (best > nms.confidence).nonzero(as_tuple=True)
+        label = labels[photo, box]
+    else:
+        photo, box, label = (scores > nms.confidence).nonzero(as_tuple=True)
     boxes = corners[photo, box, label] if corners.ndim == 4 else corners[photo, box]
-    passed = scores[photo, box, label]
+    passed = scores[photo, box, label].float()
     groups = label if len(scores) == 1 else photo * scores.shape[2] + label
-    kept = torchvision.ops.batched_nms(boxes, passed, groups, nms.iou)
+    is_end_to_end = nms.iou == 1
+    kept = (
+        passed.argsort(descending=True)
+        if is_end_to_end
+        else torchvision.ops.batched_nms(boxes, passed, groups, nms.iou)
+    )
     rows: Array = torch.column_stack([boxes, passed, label, photo])[kept].cpu().numpy()
     rows[:, 2:4] -= nms.inclusive
     return rows
