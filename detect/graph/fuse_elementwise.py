@@ -51,14 +51,17 @@ def fuse_activations(editor: GraphEditor) -> None:
 
 
 def fuse_affines(editor: GraphEditor) -> None:
-    """After a convolution, arithmetic per channel is free as an Affine. A missing bias becomes its own."""
+    """After a convolution or its ReLU, arithmetic per channel becomes an Affine. A missing bias becomes its own."""
     readers = Counter(source for tensor in editor.symbols() for source in tensor.inputs)
     for tensor in editor.symbols():
         match tensor:
             case Symbol(
                 Binary("add" | "sub" | "mul" | "div" as function),
-                [Symbol(Conv() | Affine()) as x, Symbol(Constant(value))],
-            ) if (1,) * (4 - value.ndim) + value.shape in ((1, 1, 1, 1), (1, x.shape[1], 1, 1)):
+                [Symbol(Conv() | Affine() | Activate(Activation("relu"))) as x, Symbol(Constant(value))],
+            ) if x.ndim == 4 and (1,) * (4 - value.ndim) + value.shape in (
+                (1, 1, 1, 1),
+                (1, x.shape[1], 1, 1),
+            ):
                 ones = np.ones(x.shape[1], np.float32)
                 values = ones * value.ravel()
                 with np.errstate(all="ignore"):

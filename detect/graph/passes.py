@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detect.graph.elementwise import LINEAR, Activate, Affine, Binary
+from detect.graph.elementwise import LINEAR, RELU, Activate, Affine, Binary
+from detect.graph.fuse_movement import fuse_movement
 from detect.graph.graph import Graph, Node
 from detect.graph.movement import Concat, Slice
 from detect.graph.op import Op
@@ -13,7 +14,7 @@ from detect.graph.spatial import Conv, Pool
 
 
 def optimised(graph: Graph) -> Graph:
-    graph = rejoin_slices(graph).pruned()
+    graph = fuse_movement(rejoin_slices(graph).pruned())
     graph = graph.rebuilt(fuse(graph))
     return graph.rebuilt(fuse(graph, lower=affine_as_conv))
 
@@ -96,6 +97,9 @@ def _conv_ending(conv: Conv, then: Op) -> Conv | None:
         case Affine(scale, shift) if conv.activation == LINEAR:
             total = scale if conv.scale is None else conv.scale * scale
             return replace(conv, scale=total, bias=conv.bias.astype(np.float32) * scale + shift)
+        case Affine(scale, shift) if conv.activation == RELU and (scale > 0).all() and not shift.any():
+            scaled = _conv_ending(replace(conv, activation=LINEAR), then)
+            return scaled and replace(scaled, activation=RELU)
         case Activate(activation) if conv.activation == LINEAR:
             return replace(conv, activation=activation)
         case Binary("add", activation) if activation.is_piecewise_linear:

@@ -126,6 +126,17 @@ class Upsample(Op):
         return batch, channels, height * self.factor[0], width * self.factor[1]
 
 
+class Interleave(Op):
+    """The channels of two maps, in turn."""
+
+    precisions = ("as_output",)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        first, second = map(feature_map, inputs)
+        require(first == second, f"cannot interleave {show(first)} with {show(second)}")
+        return first[0], 2 * first[1], *first[2:]
+
+
 class Reorg(Op):
     """Trades stride² cells for channels: in Darknet's own order, or in that of ONNX SpaceToDepth."""
 

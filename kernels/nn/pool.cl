@@ -1,4 +1,4 @@
-// Pooling and upsampling of channels-last maps.
+// Pooling, upsampling and interleaving of channels-last maps.
 #include "common/tensor.h"
 
 kernel void pool(TENSOR(y), TENSOR(x), Window window, int average, int counts_pads, int pad_bottom,
@@ -33,5 +33,22 @@ kernel void upsample_nearest(TENSOR(y), TENSOR(x), int row_factor, int column_fa
         const int from = PIXEL(x, p.n, p.row / row_factor, p.column / column_factor);
         FOR_VECTORS(c, y.size[CHANNEL])
             STORE_SOME(y, PIXEL(y, p.n, p.row, p.column) + c, LOAD_CHANNELS(x, from + c), y.size[CHANNEL] - c);
+    }
+}
+
+kernel void interleave(TENSOR(y), TENSOR(a), TENSOR(b), global int *overflow) {
+    FOR_OUTER(index, PIXEL_COUNT(y)) {
+        const Pixel p = locate(index, y.size[ROW], y.size[COLUMN]);
+        FOR_VECTORS(c, a.size[CHANNEL]) {
+            const vec first = LOAD_CHANNELS(a, PIXEL(a, p.n, p.row, p.column) + c);
+            const vec second = LOAD_CHANNELS(b, PIXEL(b, p.n, p.row, p.column) + c);
+            vec low, high;
+            low.even = first.lo, low.odd = second.lo, high.even = first.hi, high.odd = second.hi;
+            const int at = PIXEL(y, p.n, p.row, p.column) + 2 * c, count = y.size[CHANNEL] - 2 * c;
+            CHECK_RANGE(y, low, count, overflow);
+            CHECK_RANGE(y, high, count - WIDTH, overflow);
+            STORE_SOME(y, at, low, count);
+            if (count > WIDTH) STORE_SOME(y, at + WIDTH, high, count - WIDTH);
+        }
     }
 }

@@ -15,9 +15,12 @@ from detect.graph.elementwise import (
     Function,
     Softmax,
 )
-from detect.graph.spatial import GlobalPool, Pool, Reorg, Upsample
+from detect.graph.graph import Graph
+from detect.graph.movement import Concat, Reshape, Slice, Transpose
+from detect.graph.passes import optimised
+from detect.graph.spatial import Conv, GlobalPool, Pool, Reorg, Upsample
 from detect.graph.yolo import Region
-from tests.engine import check_op, noise
+from tests.engine import check_graph, check_op, kernels_of, noise
 
 ANCHORS = ((1.5, 2.0), (3.0, 1.0), (4.5, 5.5))
 
@@ -98,3 +101,38 @@ def test_reorg(device, shape, stride, space_to_depth):
 def test_region(device, op, classes):
     image = [] if op.class_activation == "softmax" else [np.zeros((2, 3, 96, 160), np.float32)]
     check_op(device, op, noise(2, 3 * (5 + classes), 3, 5), *image, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("channels", [1, 6, 19])
+def test_a_channel_shuffle_is_one_launch(device, channels):
+    arrays = {name: noise(2, channels, 2, 3, seed=seed) for seed, name in enumerate("ab")}
+    graph = Graph({name: array.shape for name, array in arrays.items()}, ("y",))
+    groups = graph.add("groups", Reshape((0, 2, channels, 2, 3)), graph.add("both", Concat(1), "a", "b"))
+    graph.add("y", Reshape((0, -1, 2, 3)), graph.add("turned", Transpose((0, 2, 1, 3, 4)), groups))
+    assert "interleave" in kernels_of(check_graph(device, graph, arrays))
+
+
+@pytest.mark.parametrize(
+    ("phases", "is_fused"), [("00 10 01 11", True), ("11 00 01 10", True), ("00 00 01 11", False)]
+)
+def test_yolov5_s_focus_becomes_a_strided_convolution(device, phases, is_fused):
+    graph = Graph({"x": (1, 3, 6, 8)}, ("y",))
+    parts = [
+        graph.add(
+            f"part{at}",
+            Slice(3, int(left), None, 2),
+            graph.add(f"rows{at}", Slice(2, int(top), None, 2), "x"),
+        )
+        for at, (top, left) in enumerate(phases.split())
+    ]
+    graph.add("y", Conv(noise(5, 12, 3, 3), noise(5), pads=(1, 1, 1, 1)), graph.add("all", Concat(1), *parts))
+    check_graph(device, graph, {"x": noise(1, 3, 6, 8)})
+    assert (len(optimised(graph).nodes) == 1) == is_fused
+
+
+@pytest.mark.parametrize(("gain", "shift"), [(2, 0), (-2, 0), (2, 1)])
+def test_scaling_after_a_relu(device, gain, shift):
+    graph = Graph({"x": (1, 3, 2, 2)}, ("y",))
+    x = graph.add("relu", Activate(RELU), graph.add("conv", Conv(noise(5, 3, 1, 1), noise(5)), "x"))
+    graph.add("y", Affine(np.full(5, gain, np.float32), np.full(5, shift, np.float32)), x)
+    check_graph(device, graph, {"x": noise(1, 3, 2, 2)})

@@ -4,7 +4,7 @@ import numpy as np
 
 from detect.graph.elementwise import Activate, Affine, Binary, Softmax
 from detect.graph.movement import Concat, Constant, Identity, Reshape, Slice, Transpose
-from detect.graph.spatial import Conv, GlobalPool, Pool, Reorg, Upsample
+from detect.graph.spatial import Conv, GlobalPool, Interleave, Pool, Reorg, Upsample
 from tests.reference.dispatch import compute
 
 
@@ -93,6 +93,11 @@ def _(op: GlobalPool, x):
 @compute.register
 def _(op: Upsample, x):
     return x.repeat(op.factor[0], 2).repeat(op.factor[1], 3)
+
+
+@compute.register
+def _(op: Interleave, first, second):
+    return np.stack([first, second], 2).reshape(op.shape(first.shape, second.shape))
 
 
 @compute.register

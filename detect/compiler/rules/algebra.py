@@ -126,7 +126,7 @@ def attention(op: Attention, emitter: Emitter, y: Tensor, *inputs: Tensor) -> No
     views = [view for x in (target, *maps) if (view := by_head(x))]
     batch, heads, depth, areas, cells = views[0].shape
     width = emitter.traits.width
-    tasks = batch * heads * areas * ceil_div(cells, width)
+    tasks = batch * heads * areas * ceil_div(cells, 2 * width if emitter.traits.is_cpu else width)
     group = emitter.group_size(_ATTENTION_GROUP)
     grid = Grid((tasks * group, ceil_div(depth, group * width)), (group, 1))
     if emitter.traits.is_cpu:

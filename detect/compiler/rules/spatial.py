@@ -4,7 +4,7 @@ from detect.compiler import structs
 from detect.compiler.emitter import Emitter, Rule
 from detect.compiler.tensor import Tensor
 from detect.graph.normalize import Lrn, Normalize
-from detect.graph.spatial import GlobalPool, Pool, Reorg, Upsample
+from detect.graph.spatial import GlobalPool, Interleave, Pool, Reorg, Upsample
 
 
 def pool(op: Pool, emitter: Emitter, y: Tensor, x: Tensor) -> None:
@@ -29,6 +29,11 @@ def upsample(op: Upsample, emitter: Emitter, y: Tensor, x: Tensor) -> None:
     emitter.launch(
         "upsample_nearest", emitter.vector_grid(y.pixels, y.shape[1]), y, emitter.channels_last(x), *op.factor
     )
+
+
+def interleave(op: Interleave, emitter: Emitter, y: Tensor, *maps: Tensor) -> None:
+    grid = emitter.vector_grid(y.pixels, y.shape[1] // 2)
+    emitter.launch("interleave", grid, y, *map(emitter.channels_last, maps), emitter.target.overflow)
 
 
 def reorg(op: Reorg, emitter: Emitter, y: Tensor, x: Tensor) -> None:
@@ -69,6 +74,7 @@ RULES = {
     Pool: Rule(pool, "channels_last"),
     GlobalPool: Rule(global_pool, "channels_last"),
     Upsample: Rule(upsample, "channels_last"),
+    Interleave: Rule(interleave, "channels_last"),
     Reorg: Rule(reorg, "like_input"),
     Normalize: Rule(normalize, "channels_last"),
     Lrn: Rule(lrn, "channels_last"),
