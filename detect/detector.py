@@ -243,7 +243,7 @@ class Detector:
                     tiles.append(found)
                     rectangles.append(part.rectangle)
                     if part.is_last:
-                        yield tiling.merge(tiles, rectangles, thresholds.agnostic)
+                        yield tiling.merge(tiles, rectangles, thresholds)
                         del tiles[:], rectangles[:]
 
         def run(parts: list["Part"]) -> Iterator[Detections]:

@@ -16,6 +16,7 @@ from detect.compiler.resize import Rectangle
 from detect.detections import Detections
 from detect.errors import InputError
 from detect.graph.op import Pair
+from detect.graph.thresholds import Thresholds
 from detect.overlaps import area, intersection, iou
 
 MIN_TILE = 32
@@ -28,6 +29,8 @@ _EDGE = 0.015
 """A box that comes within this share of its tile's side of a seam may be cut."""
 _SAME_OBJECT = 0.5
 _INSIDE = 0.7
+_FRAGMENT_DOUBT = 0.7
+"""What no tile saw whole is often part of something else, and goes this much of the way to the threshold."""
 _PAIRS_AT_ONCE = 1 << 18
 
 
@@ -50,7 +53,7 @@ def _starts(length: int, side: int) -> list[int]:
     return [room * step // max(steps, 1) for step in range(steps + 1)]
 
 
-def merge(parts: Sequence[Detections], rectangles: Sequence[Rectangle], agnostic: bool) -> Detections:
+def merge(parts: Sequence[Detections], rectangles: Sequence[Rectangle], thresholds: Thresholds) -> Detections:
     """What was found in each of `tiles`, as one result for the photo."""
     if len(parts) == 1:
         return parts[0]
@@ -69,16 +72,27 @@ def merge(parts: Sequence[Detections], rectangles: Sequence[Rectangle], agnostic
     found, window, tile, is_cut = found[order], window[order], tile[order], is_cut[order]
 
     leaders = list(range(len(found)))
-    boxes, confidence = found.xyxy.copy(), found.confidence.copy()
-    for other, first in _same_objects(found, window, tile, is_cut, agnostic):
+    for other, first in _same_objects(found, window, tile, is_cut, thresholds.agnostic):
         # A duplicate speaks for its leader only among fragments, which chain along an object.
-        if leaders[other] != other or (leaders[first] != first and not is_cut[first]):
-            continue
-        leader = leaders[other] = leaders[first]
-        if is_cut[leader]:
-            np.minimum(boxes[leader, :2], boxes[other, :2], out=boxes[leader, :2])
-            np.maximum(boxes[leader, 2:], boxes[other, 2:], out=boxes[leader, 2:])
-    kept = np.flatnonzero(np.arange(len(found)) == leaders)
+        if leaders[other] == other and (leaders[first] == first or is_cut[first]):
+            leaders[other] = leaders[first]
+    return _fused(found, np.array(leaders, int), is_cut, thresholds.confidence)
+
+
+def _fused(found: Detections, leaders: Array, is_cut: Array, threshold: float) -> Detections:
+    """A box for each leader: the mean of its whole views by confidence, or else the span of its fragments."""
+    spans, sums, weights = found.xyxy.copy(), np.zeros(found.xyxy.shape), np.zeros((len(found), 1))
+    np.minimum.at(spans[:, :2], leaders, found.xyxy[:, :2])
+    np.maximum.at(spans[:, 2:], leaders, found.xyxy[:, 2:])
+    weight = np.where(is_cut, 0, found.confidence)[:, None]
+    np.add.at(sums, leaders, weight * found.xyxy)
+    np.add.at(weights, leaders, weight)
+    boxes = np.divide(sums, weights, out=spans, where=weights > 0, casting="same_kind")
+
+    confidence = found.confidence.copy()
+    np.maximum.at(confidence, leaders, found.confidence * (found.class_id == found.class_id[leaders]))
+    confidence[is_cut] -= _FRAGMENT_DOUBT * (confidence[is_cut] - threshold)
+    kept = np.unique(leaders)
     return replace(found, xyxy=boxes, confidence=confidence)[
         kept[np.argsort(-confidence[kept], kind="stable")]
     ]
