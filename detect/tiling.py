@@ -76,7 +76,7 @@ def merge(parts: Sequence[Detections], rectangles: Sequence[Rectangle], threshol
         # A duplicate speaks for its leader only among fragments, which chain along an object.
         if leaders[other] == other and (leaders[first] == first or is_cut[first]):
             leaders[other] = leaders[first]
-    return _fused(found, np.array(leaders, int), is_cut, thresholds.confidence)
+    return _fused(found, np.array(leaders, int), is_cut, thresholds.conf)
 
 
 def _fused(found: Detections, leaders: Array, is_cut: Array, threshold: float) -> Detections:

@@ -36,7 +36,7 @@ def test_each_object_comes_out_once_and_whole(side):
     starts = np.arange(7, 1000 - side, side + 2)
     objects = np.float32([[x, y, x + side, y + side] for x in starts for y in starts])
     rectangles = tiles((1000, 1000), (200, 200))
-    found = merge([seen_in(one, objects, 200) for one in rectangles], rectangles, Thresholds(0.25))
+    found = merge([seen_in(one, objects, 200) for one in rectangles], rectangles, Thresholds(0.25, 300))
     assert len(found) == len(objects)
     assert iou(objects[:, None], found.xyxy).max(1).min() > 0.99
 
@@ -44,7 +44,7 @@ def test_each_object_comes_out_once_and_whole(side):
 def test_fragments_join_where_no_tile_has_the_whole():
     train, rectangles = np.float32([[30, 50, 950, 70]]), tiles((200, 1000), (200, 200))
     parts = [seen_in(one, train, 200)[: int(one.size[1] == 200)] for one in rectangles]
-    assert merge(parts, rectangles, Thresholds(0.25)).xyxy.tolist() == train.tolist()
+    assert merge(parts, rectangles, Thresholds(0.25, 300)).xyxy.tolist() == train.tolist()
 
 
 @pytest.mark.parametrize("batch", [1, 4])
