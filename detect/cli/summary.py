@@ -20,7 +20,7 @@ def print_advice(report: Report, backend: Backend, model: str, options: Options)
         if model.startswith("builtin-"):
             advice += (
                 f" {model} knows {len(backend.classes)} classes: people, and some animals, vehicles and furniture."
-                " For 80 classes, add -m yolov4-tiny"
+                " For 80 classes, add -m yolox-s"
             )
         print_note(advice)
     if report.truncated:

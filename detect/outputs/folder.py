@@ -210,10 +210,11 @@ class Folder:
     def write_table(self, format: str) -> None:
         if format in ("coco", "yolo") and not self.settings.get("blur"):
             self._link_clean_photos(is_for_all=format == "coco")
+        drafts = list(TABLES[format].write(Contents(self.record, self._classes, self._drafts)))
         for file in self.record.files(None):
             if file.format == format:
                 self.record.remove(file)
-        for draft in TABLES[format].write(Contents(self.record, self._classes, self._drafts)):
+        for draft in drafts:
             self.record.put(draft.pattern, None, draft)
 
     def extend_csv(self, rows: Iterable[str] | None) -> None:

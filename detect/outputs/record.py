@@ -38,8 +38,16 @@ CREATE TABLE files (
     name TEXT PRIMARY KEY, source INTEGER, format TEXT, size INTEGER, changed INTEGER, checksum INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX by_source ON files (source);
-CREATE TABLE moves (token TEXT, moves TEXT)
+CREATE TABLE moves (token TEXT, moves TEXT);
+CREATE TABLE coverage (name TEXT PRIMARY KEY, checksum INTEGER, last_source INTEGER, marks TEXT)
 """
+_TRIGGERS = [
+    f"CREATE TRIGGER {table}_{change} AFTER {change} ON {table} "
+    f"BEGIN DELETE FROM coverage WHERE last_source >= {id}; END"
+    for table, column in (("sources", "id"), ("frames", "source"), ("files", "source"))
+    for change, id in (("INSERT", f"NEW.{column}"), ("UPDATE", f"OLD.{column}"), ("DELETE", f"OLD.{column}"))
+]
+"""Any change to a source that a table covers has that table written anew."""
 
 
 class Entry(NamedTuple):
@@ -157,7 +165,7 @@ class Record:
             self.query("BEGIN IMMEDIATE")
             try:
                 if not self.query("PRAGMA user_version").fetchone()[0]:
-                    for statement in [*_SCHEMA.split(";"), f"PRAGMA user_version = {VERSION}"]:
+                    for statement in [*_SCHEMA.split(";"), *_TRIGGERS, f"PRAGMA user_version = {VERSION}"]:
                         self.query(statement)
                 self._carry_out_moves()
                 yield
@@ -281,6 +289,19 @@ class Record:
         self.remove(file)
         self.put(file.name, file.source, draft._replace(stamp=stamp))
         self._moves[file.name][2] = True
+
+    def cover(self, draft: Draft, marks: Sequence[int] = ()) -> None:
+        """Notes that a table holds every source so far. `marks` are its own, for extending it."""
+        sql = "REPLACE INTO coverage VALUES (?, ?, (SELECT ifnull(max(id), 0) FROM sources), ?)"
+        self.query(sql, draft.pattern, draft.stamp.checksum, json.dumps(marks))
+
+    def coverage(self, name: str) -> tuple[int, list[int]] | None:
+        """The last source in a table and its marks, if neither the file nor those sources have changed since."""
+        if (file := self.file(name)) is None or not file.stamp.matches(self.path(name)):
+            return None
+        sql = "SELECT last_source, marks FROM coverage WHERE name = ? AND checksum = ?"
+        row = self.query(sql, name, file.stamp.checksum).fetchone()
+        return row and (row[0], json.loads(row[1]))
 
     def _carry_out_moves(self) -> None:
         """Doing so twice does no harm, since a draft that has been moved is gone."""

@@ -3,9 +3,10 @@
 import csv
 import io
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import batched, chain, count
+from itertools import batched, chain, islice, starmap
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,25 @@ class Contents:
     classes: Sequence[str]
     drafts: Drafts
 
-    def frames(self, with_features: bool = False) -> Iterator[tuple[Entry, dict[str, Any]]]:
-        for entry in self.record.entries():
+    def frames(self, with_features: bool = False, after: int = 0) -> Iterator[tuple[Entry, dict[str, Any]]]:
+        for entry in self.record.entries("id > ?", after):
             for frame in self.record.frames(entry, with_features):
                 yield entry, frame
 
     def write(self, format: str, name: str, texts: Iterable[str]) -> Draft:
-        return self.drafts.write(format, name, ("".join(batch).encode() for batch in batched(texts, 256)))
+        return self.drafts.write(format, name, _encoded(texts))
+
+    def extended(self, format: str, name: str, header: str, rows: Callable[[int], Iterable[str]]) -> Draft:
+        """A table of lines. `rows` gives those of the sources after an id; the earlier ones are copied."""
+        covered = self.record.coverage(name)
+        earlier = read_chunks(self.record.path(name)) if covered else [header.encode()]
+        draft = self.drafts.write(format, name, chain(earlier, _encoded(rows(covered[0] if covered else 0))))
+        self.record.cover(draft)
+        return draft
+
+
+def _encoded(texts: Iterable[str]) -> Iterator[bytes]:
+    return ("".join(batch).encode() for batch in batched(texts, 256))
 
 
 @dataclass(frozen=True)
@@ -72,35 +85,50 @@ def cell(text: str) -> str:
 
 
 def _csv(contents: Contents) -> Iterator[Draft]:
-    yield contents.write("csv", CSV, chain([_CSV_HEADER], (csv_rows(*one) for one in contents.frames())))
+    yield contents.extended(
+        "csv", CSV, _CSV_HEADER, lambda last: starmap(csv_rows, contents.frames(after=last))
+    )
 
 
 def _coco(contents: Contents) -> Iterator[Draft]:
-    draft = contents.write("coco", COCO, _coco_text(contents))
+    counts = [0, 0]
+    draft = contents.write("coco", COCO, _coco_text(contents, counts))
+    contents.record.cover(draft, counts)
     yield draft
     yield contents.drafts.write("coco", _COCO_FOR_CVAT, read_chunks(contents.drafts.path(draft.name)))
 
 
-def _coco_text(contents: Contents) -> Iterator[str]:
-    """The annotations wait on disk for the list of images to end."""
+def _coco_text(contents: Contents, counts: list[int]) -> Iterator[str]:
+    """Keeps `counts` of the images and the annotations. Those wait on disk for the list of images to end."""
     categories = [{"id": number, "name": name} for number, name in enumerate(contents.classes, 1)]
     yield f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)},\n"images": ['
-    box_ids = count(1)
+    last, counts[:] = contents.record.coverage(COCO) or (0, counts)
     with open(contents.drafts.path(contents.drafts.new_name()), "w+") as annotations:
-        for image_id, (entry, frame) in enumerate(contents.frames(), 1):
-            image = {"id": image_id, "file_name": image_name(entry, frame["frame"])}
+        with open(contents.record.path(COCO) if last else os.devnull) as earlier:
+            yield from _earlier_items(islice(earlier, 3, None), counts[0])
+            annotations.writelines(_earlier_items(islice(earlier, 1, None), counts[1]))
+        for entry, frame in contents.frames(after=last):
+            counts[0] += 1
+            image = {"id": counts[0], "file_name": image_name(entry, frame["frame"])}
             image |= {
                 key: frame[key] for key in ("width", "height", *(() if entry.is_photo else ("frame", "time")))
             }
-            yield _list_item(image_id, image)
-            for box, box_id in zip(frame["detections"], box_ids, strict=False):
+            yield _list_item(counts[0], image)
+            for box in frame["detections"]:
+                counts[1] += 1
                 annotations.write(
-                    _list_item(box_id, {"id": box_id, "image_id": image_id, **_annotation(box)})
+                    _list_item(counts[1], {"id": counts[1], "image_id": counts[0], **_annotation(box)})
                 )
         yield '],\n"annotations": ['
         annotations.seek(0)
         yield from annotations
     yield "]}\n"
+
+
+def _earlier_items(lines: Iterator[str], count: int) -> Iterator[str]:
+    """From a list that `_list_item` wrote, an item to a line."""
+    for number, line in enumerate(islice(lines, count)):
+        yield (",\n" if number else "\n") + line.removesuffix("]}\n").rstrip("],\n")
 
 
 def _list_item(number: int, item: dict[str, Any]) -> str:
@@ -134,11 +162,15 @@ def image_name(entry: Entry, frame: int = 0) -> str:
 
 def _photo_list(contents: Contents) -> Iterator[Draft]:
     """Only photos that have labels: to a trainer, one without them shows nothing."""
-    entries = (entry for entry in contents.record.entries() if "yolo" in json.loads(entry.formats))
-    files = (file for entry in entries for file in contents.record.files(entry.id) if file.format == IMAGES)
-    yield contents.write(
-        "yolo", labels.PHOTO_LIST, (f"./{file.name}\n" for file in files if file.name.isprintable())
-    )
+
+    def lines(last: int) -> Iterator[str]:
+        for entry in contents.record.entries("id > ?", last):
+            files = contents.record.files(entry.id) if "yolo" in json.loads(entry.formats) else ()
+            yield from (
+                f"./{file.name}\n" for file in files if file.format == IMAGES and file.name.isprintable()
+            )
+
+    yield contents.extended("yolo", labels.PHOTO_LIST, "", lines)
 
 
 def _features(contents: Contents) -> Iterator[Draft]:

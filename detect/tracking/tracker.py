@@ -26,9 +26,10 @@ _EVIDENCE, _DOUBT = 1.5, 0.6
 """A track is confirmed once its confidences, each less this share of `conf`, add up to so much."""
 
 # The overlap that a detection needs with a track.
-_STRONG_OVERLAP, _WEAK_OVERLAP, _OTHER_CLASS_OVERLAP = 0.25, 0.4, 0.6
+_STRONG_OVERLAP, _WEAK_OVERLAP, _OTHER_CLASS_OVERLAP = 0.25, 0.4, 0.4
 # What a match is worth beside its overlap: per unit of confidence, per second unseen, and if tentative.
 _CONFIDENCE_WORTH, _UNSEEN_WORTH, _TENTATIVE_WORTH = 0.1, -0.1, -0.2
+_AT_EDGE_WORTH = 0.8
 _NO_MATCH = 1e3
 _BUFFER = 0.5
 """Standard deviations of a track's position."""
@@ -85,9 +86,10 @@ class Tracker:
             raise InputError(f"Frames must come in order, but {now} s comes after {previous} s.")
         found = found[np.isfinite(found.xyxy).all(1)]
         kalman.predict(self._state, 0 if previous is None else now - previous)
+        corner = None if pixels is None else np.tile(pixels.shape[1::-1], 2)
         if pixels is not None:
             self._follow_camera(pixels, found)
-        rows, columns = self._match(found, now if previous is None else previous)
+        rows, columns = self._match(found, now if previous is None else previous, corner)
         trust = np.clip(found.confidence[columns], 0.05, 1) ** 0.5
         self._state[rows] = kalman.correct(self._state[rows], found.xyxy[columns], trust)
 
@@ -110,9 +112,7 @@ class Tracker:
             if not track.id and (track.evidence > _EVIDENCE or is_there_from_the_start):
                 track.id = self._count = self._count + 1
                 self.events.append(_event("appeared", track, found))
-        boxes = kalman.corners(self._state[rows])
-        if pixels is not None:
-            boxes = np.clip(boxes, 0, pixels.shape[1::-1] * 2)
+        boxes = _visible(kalman.corners(self._state[rows]), corner)
         ids = np.array([track.id for track in tracks], np.int64)
         class_ids = np.array([track.class_id for track in tracks], np.int64)
         self._forget(now, found)
@@ -134,7 +134,7 @@ class Tracker:
             value[:, :2] = value[:, :2] @ transform[:, :2].T + transform[:, 2]
             value[:, 2:] *= np.hypot(*transform[0, :2])
 
-    def _match(self, found: Detections, previous: float) -> tuple[Array, Array]:
+    def _match(self, found: Detections, previous: float, corner: Array | None) -> tuple[Array, Array]:
         """Tracks, and the detection that each gets. Both boxes of a pair grow with the doubt about the track."""
         from lap import lapjv
 
@@ -144,14 +144,9 @@ class Tracker:
             :, :, None
         ]
         expected, buffers = kalman.corners(self._state)[:, None], _buffers(self._state)[:, None]
-        overlap = iou(expected + buffers, found.xyxy + buffers)
-        heights = (
-            np.maximum(expected[..., 3] - expected[..., 1], 1e-9),
-            np.maximum(found.xyxy[:, 3] - found.xyxy[:, 1], 1e-9),
-        )
-        overlap *= np.minimum(*heights) / np.maximum(
-            *heights
-        )  # height tells near from far, and changes slowly
+        # An object that is leaving the picture shrinks faster than its track does.
+        at_edge = _likeness(_visible(expected, corner), found.xyxy, buffers) * (unseen == 0)
+        overlap = np.maximum(_likeness(expected, found.xyxy, buffers), _AT_EDGE_WORTH * at_edge)
         least = np.where(found.confidence > self.conf, _STRONG_OVERLAP, _WEAK_OVERLAP)
         least = np.where(class_ids == found.class_id, least, _OTHER_CLASS_OVERLAP)
         merit = (
@@ -189,6 +184,17 @@ class Tracker:
             self.events += [_event("left", track, found) for track, kept in pairs if track.id and not kept]
             self._tracks = [track for track, kept in pairs if kept]
             self._state = self._state[stays]
+
+
+def _likeness(expected: Array, boxes: Array, buffers: Array) -> Array:
+    """Overlap, times the ratio of heights: height tells near from far, and changes slowly."""
+    heights = [np.maximum(corners[..., 3] - corners[..., 1], 1e-9) for corners in (expected, boxes)]
+    return np.asarray(iou(expected + buffers, boxes + buffers) * np.minimum(*heights) / np.maximum(*heights))
+
+
+def _visible(boxes: Array, corner: Array | None) -> Array:
+    """Clipped to the picture, as detections are, if its size is known."""
+    return boxes if corner is None else np.clip(boxes, 0, corner)
 
 
 def _buffers(state: Array) -> Array:

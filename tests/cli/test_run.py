@@ -62,7 +62,7 @@ def test_finding_nothing_says_what_the_model_knows(tmp_path):
     status, out, err = cli(photo(tmp_path / "dot.png", scene(1, 1, None)), *SMALL)
     assert status == 0
     assert "nothing found" in out
-    assert "20 classes" in err and "-m yolov4-tiny" in err
+    assert "20 classes" in err and "-m yolox-s" in err
 
 
 def test_a_panorama_and_a_hundred_megapixels(tmp_path):

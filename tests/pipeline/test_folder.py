@@ -264,3 +264,18 @@ def test_any_sequence_of_runs_edits_and_kills_keeps_the_rules(monkeypatch, seed)
         }
         if labelled and OUT / "classes.txt" not in mine:
             assert labelled == {(OUT / "classes.txt").read_text().split()[1]}
+
+
+@pytest.mark.parametrize("first", [None, scene(box=None)], ids=["a box", "no box"])
+def test_tables_that_were_extended_equal_those_written_whole(first):
+    """Only the new photos' results are read, so that adding to a large folder is quick."""
+    save, tables = ["csv", "coco", "yolo"], ["detections.csv", "coco.json", "train.txt"]
+    photos = [photo(Path(f"in/{number}.png"), None if number else first) for number in range(4)]
+    list(Job(photos, "whole", save=save).run(RedDetector()))
+    for part in (photos[:1], photos[1:3], photos[3:]):
+        list(Job(part, "parts", save=save).run(RedDetector()))
+    assert [files(Path("parts"))[name] for name in tables] == [files(Path("whole"))[name] for name in tables]
+    photo(photos[1], scene(box=None))
+    for folder, sources in (("whole", photos), ("parts", photos[1:2])):
+        list(Job(sources, folder, save=save).run(RedDetector()))
+    assert [files(Path("parts"))[name] for name in tables] == [files(Path("whole"))[name] for name in tables]

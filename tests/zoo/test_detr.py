@@ -22,4 +22,4 @@ def test_it_finds_the_examples(detr):
 def test_mean_ap(detr, shared_data):
     """The figure is that of Hugging Face's own model and post-processing, on photos of the same size."""
     voc100 = read_dataset(shared_data / "voc100")
-    assert evaluate(detr(conf=voc100.confidence), voc100).map == pytest.approx(HF_MAP, abs=0.5)
+    assert evaluate(detr(conf=voc100.confidence), voc100).map == pytest.approx(86.6, abs=0.5)
