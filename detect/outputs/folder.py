@@ -246,7 +246,9 @@ class Folder:
 def _lock_drafts(folder: str) -> sqlite3.Connection:
     """Marks a run as under way until it ends, however that is. SQLite's locks work on every system."""
     os.makedirs(folder, exist_ok=True)
-    lock = sqlite3.connect(os.path.join(folder, "lock"), 0, isolation_level=None, check_same_thread=False)
+    lock = sqlite3.connect(
+        os.path.join(folder, "lock"), timeout=0, isolation_level=None, check_same_thread=False
+    )
     try:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
     except sqlite3.Error:

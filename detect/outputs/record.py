@@ -123,7 +123,7 @@ class Record:
         self._carried_out = ""
         with self._reporting():
             self._database = sqlite3.connect(
-                self.path(NAME), WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self.path(NAME), timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             self.query(f"PRAGMA synchronous = {'NORMAL' if is_durable else 'OFF'}")
             version = self.query("PRAGMA user_version").fetchone()[0]
