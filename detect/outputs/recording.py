@@ -157,9 +157,12 @@ class _AudioTrack:
                 self._encode(frame, None if frame.pts is None else frame.pts * packet.time_base + sound.shift)
 
     def _encode(self, frame: Any, time: Fraction | None) -> None:
-        rate, kind = self._track.rate, (frame.format.name, frame.layout.name, frame.sample_rate)
+        rate, kind = self._track.codec_context.rate, (frame.format.name, frame.layout.name, frame.sample_rate)
         if kind != self._resampled:
-            self._resampler, self._resampled = av.AudioResampler("fltp", self._track.layout, rate), kind
+            self._resampler, self._resampled = (
+                av.AudioResampler("fltp", self._track.codec_context.layout, rate),
+                kind,
+            )
         frame.pts = None
         for resampled in self._resampler.resample(frame):
             stated = None if time is None else round(time * rate)

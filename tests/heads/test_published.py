@@ -1,14 +1,17 @@
 """Published ONNX files with no flags: against voc100's labels, and against their makers' decoding."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import onnx
 import pytest
 
 from detect import Detector
-from detect.evaluation import evaluate, read_dataset
+from detect.evaluation import read_dataset
 from detect.zoo.load import load_model
 from tests.formats.onnx.building import in_onnxruntime, saved
+from tests.heads.test_trained import mean_ap
 from tests.reference.layers import sigmoid, softmax
 from tests.samples import ASTRONAUT
 
@@ -37,16 +40,29 @@ def published(shared_data):
         ("yolox_nano", 74.2),
         ("nanodet_m", 58.7),
         ("FastestDet", 60.0),
-        ("v5Lite-e-sim-320", 70.2),
-        ("yolov5n", 74.4),
         ("yolov8n_int8", 76.5),
-        ("picodet_xs_320_lcnet_postprocessed", 66.4),
     ],
 )
 def test_mean_ap(shared_data, published, name, figure):
-    """The figures are those of plain decoders on ONNX Runtime, but for YOLOv5n's and PicoDet's, which are detect's."""
-    voc100 = read_dataset(shared_data / "voc100")
-    assert evaluate(Detector(published(name), conf=voc100.confidence), voc100).map > figure - 1.5
+    """The figures are those of plain decoders on ONNX Runtime."""
+    assert mean_ap(published(name), read_dataset(shared_data / "voc100")) > figure - 1.5
+
+
+@pytest.mark.parametrize(
+    ("name", "figure"),
+    [("yolov5n", 74.4), ("picodet_xs_320_lcnet_postprocessed", 66.4), ("v5Lite-e-sim-320", 68.3)],
+)
+def test_mean_ap_stays_as_documented(shared_data, published, name, figure):
+    assert mean_ap(published(name), read_dataset(shared_data / "voc100")) == pytest.approx(figure, abs=0.5)
+
+
+def test_v5_lite_scores_as_a_plain_decoder_when_run_as_one(shared_data, published):
+    """That pads at the corner and lets a box have several classes. By default detect does as YOLOv5's makers do."""
+    model = load_model(published("v5Lite-e-sim-320"))
+    nms = replace(model.nms, op=replace(model.nms.op, best_class_only=False))
+    graph = model.graph.rebuilt(nms if node.name == nms.name else node for node in model.graph.nodes)
+    plain = replace(model, graph=graph, preprocessing=replace(model.preprocessing, fit="letterbox_corner"))
+    assert mean_ap(plain, read_dataset(shared_data / "voc100"), iou=0.5) == pytest.approx(70.2, abs=1.5)
 
 
 @pytest.mark.parametrize(("name", "family"), FAMILIES.items())

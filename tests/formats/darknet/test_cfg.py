@@ -98,7 +98,7 @@ def test_every_published_cfg_loads(shared_data):
 
 
 def test_an_input_size_that_does_not_fit_gets_a_hint(shared_data):
-    with pytest.raises(ModelError, match="sizes that 32 divides; this one has 400x400"):
+    with pytest.raises(ModelError, match="Try --imgsz 384x384 or 416x416"):
         load_model(shared_data / "networks/yolov3.cfg", imgsz=(400, 400), weights="if_present")
 
 
