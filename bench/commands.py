@@ -131,6 +131,8 @@ def many(
         else:
             commands[peer] = [inputs.peers, PEERS / "opencv_loop.py", inputs.file(name), weights]
     source, few = make(inputs.folder, scratch / "source"), footage.photos(40, inputs.folder, scratch / "few")
+    if flags:  # they may need a video
+        few = footage.video_1080p(5, inputs.folder, scratch / "short")
     contenders = [
         Contender(peer, partial(copying_work, command, source, few, scratch), is_rival=peer not in peers[1:])
         for peer, command in commands.items()
@@ -158,5 +160,5 @@ def rows(inputs: Inputs) -> Iterator[Row]:
         yield Row(group, f"command {name}", partial(_against_opencv, name, inputs), target)
     for name in (*BUILT_IN, "yolo11n"):
         yield Row(group, f"start-up {name}", partial(_against_imports, name, inputs), 1 / 1.6)
-    for name in ("yolov2", "mobilenet-ssd", "yolo11n", "builtin-rcnn"):
+    for name in ("yolov2", "mobilenet-ssd", "yolo11n", "builtin-rcnn", "nanodet", "rt-detr-r18"):
         yield Row(group, f"first run {name}", partial(_first_run, name, inputs), most_ms=10_000)

@@ -53,7 +53,9 @@ def command(
 
     if not 0 <= seconds <= 3600:
         raise InputError(f"--seconds takes a number from 0 to 3600, not {seconds}.")
-    devices = [choose_device(one).index for one in device or ()] or [choose_device().index]
+    devices = device or [None]
+    for choice in devices:  # a wrong one fails before anything is timed
+        choose_device(choice)
     halves = [False, True] if compare_half else [options["half"]]
     loading, running = split_options(options)
     measured = []
@@ -61,8 +63,8 @@ def command(
         for source in models or [DEFAULT_MODEL]:
             model = load_model(source, weights="if_present", head="if_known", on_progress=bars, **loading)
             print_assumptions(model)
-            for index, half in product(devices, halves):
-                settings = running | {"device": index, "half": half}
+            for choice, half in product(devices, halves):
+                settings = running | {"device": choice, "half": half}
                 measured.append(benchmark(model, seconds, on_progress=bars, **settings))
                 if as_json:
                     print_json(measured[-1].as_json())

@@ -315,12 +315,13 @@ INLINE void winograd_share(Share share, CONV_ARGUMENTS, global vec *weights, glo
             loaded = number;
         }
         global vec *own = weights + panel * 9 * tap_step;
-        NO_UNROLL for (int c = 0; c < depth; c += SLAB) {
-            global const vec *next_panel = panel + 1 < panels ? own + 9 * tap_step : weights;
-            global const vec *next = c + SLAB < depth ? own + 2 * (c + SLAB) : next_panel;
-            multiply_slab(&block, space, space.inputs + c / SLAB * slab_floats, own + 2 * c, tap_step, next,
-                          MIN(SLAB, depth - c), c > 0);
-        }
+        global const vec *next_panel = panel + 1 < panels ? own + 9 * tap_step : weights;
+#define MULTIPLY_SLAB(c)                                                                           \
+    multiply_slab(&block, space, space.inputs + c / SLAB * slab_floats, own + 2 * c, tap_step, \
+                  c + SLAB < depth ? own + 2 * (c + SLAB) : next_panel, MIN(SLAB, depth - c), c > 0)
+        // PoCL 7.2 inlines these in spite of noinline. As a single call, the inner loops then spill registers.
+        MULTIPLY_SLAB(0);
+        NO_UNROLL for (int c = SLAB; c < depth; c += SLAB) MULTIPLY_SLAB(c);
         NO_UNROLL for (int t = 0; t < block.length; t++) {
             const WinogradTile tile = block.tiles[t];
             const int down = points_of(tile.rows), across = points_of(tile.columns);

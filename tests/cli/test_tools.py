@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from detect.cli.timing import shortened
+from detect.runtime.discovery import choose_device
 from detect.timing import Timing
 from tests.commands import SMALL, cli, records
 from tests.samples import photo, scene
@@ -107,6 +108,13 @@ def test_bench_sets_models_and_precisions_side_by_side():
         and re.search(r"speed +1\.00× +0\.\d\d×", out)
     )
     assert len(records(cli("bench", "net.cfg", "--compare-half", "--seconds", "0", "--json")[1])) == 2
+
+
+def test_bench_takes_a_device_by_its_drivers_version():
+    version = choose_device().handle.driver_version
+    assert (
+        len(records(cli("bench", "net.cfg", *["--device", version] * 2, "--seconds", "0", "--json")[1])) == 2
+    )
 
 
 def test_the_table_has_totals_by_kind_and_the_slowest_ops_first():
