@@ -74,5 +74,8 @@ def _parser(kind: str) -> argparse.ArgumentParser:
     add("--device", default="gpu" if kind == "gpu" else "cpu", help="as for detect")
     add("--json", type=Path, metavar="FILE", help="write the results here")
     add("--update", type=Path, metavar="FILE", help="replace the chosen rows in these earlier results")
+    if kind == "cores":  # the page has no table for it
+        parser.set_defaults(docs=False)
+        return parser
     add("--docs", action="store_true", help="write the table into docs/speed.md")
     return parser

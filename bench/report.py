@@ -63,7 +63,7 @@ def markdown(report: Record) -> str:
 
 
 def write_page(report: Record, page: Path = ROOT / "docs/speed.md") -> None:
-    """Replace the table between the page's markers for this kind of report, cpu, cores or gpu."""
+    """Replace the table between the page's markers for this kind of report, cpu or gpu."""
     kind = report["kind"]
     start, end = f"<!-- {kind} -->\n", f"<!-- /{kind} -->"
     before, rest = page.read_text().split(start)

@@ -1,5 +1,6 @@
 """`detect bench MODEL...`"""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,7 +54,7 @@ def command(
 
     if not 0 <= seconds <= 3600:
         raise InputError(f"--seconds takes a number from 0 to 3600, not {seconds}.")
-    devices = device or [None]
+    devices: Sequence[str | None] = device or (None,)
     for choice in devices:  # a wrong one fails before anything is timed
         choose_device(choice)
     halves = [False, True] if compare_half else [options["half"]]
