@@ -8,10 +8,9 @@ import pytest
 from detect import Job
 from tests.samples import RedDetector, photo, scene
 
-SCRIPT = """<script>addEventListener("load", async () => {
+SCRIPT = """<script>addEventListener("load", () => {
   const titles = () => [...document.querySelectorAll(".card p:first-of-type")].map(p => p.textContent);
   const look = () => [count.textContent, titles()];
-  await Promise.all([...document.images].map(image => image.decode()));
   const seen = [[...document.images].map(image => image.naturalWidth), look()];
   const steps = [[select, "selectedIndex", 3], [slider, "value", 0.95], [select, "selectedIndex", 2]];
   for (const [control, key, value] of steps) {
@@ -34,7 +33,7 @@ def test_the_page_filters_and_names_stay_text(tmp_path, monkeypatch):
     list(Job([odd, "none.png"], "out", save=["html"]).run(RedDetector(("blue", "</script>"))))
     page = tmp_path / "out/test.html"
     page.write_text((tmp_path / "out/index.html").read_text("utf-8") + SCRIPT, "utf-8")
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", "--virtual-time-budget=5000"]
+    flags = ["--headless", "--no-sandbox", "--disable-background-networking"]
     words = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri()]
     dom = subprocess.run(words, capture_output=True, text=True, timeout=50).stdout
     assert json.loads(unquote(re.search(r"<title>seen:(.*?)<", dom)[1])) == [
