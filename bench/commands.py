@@ -130,9 +130,11 @@ def many(
             commands[peer] = [inputs.peers, PEERS / "ultralytics_script.py", weights]
         else:
             commands[peer] = [inputs.peers, PEERS / "opencv_loop.py", inputs.file(name), weights]
-    source, few = make(inputs.folder, scratch / "source"), footage.photos(40, inputs.folder, scratch / "few")
+    source = make(inputs.folder, scratch / "source")
     if flags:  # they may need a video
         few = footage.video_1080p(5, inputs.folder, scratch / "short")
+    else:
+        few = footage.photos(40, inputs.folder, scratch / "few")
     contenders = [
         Contender(peer, partial(copying_work, command, source, few, scratch), is_rival=peer not in peers[1:])
         for peer, command in commands.items()

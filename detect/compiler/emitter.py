@@ -21,7 +21,7 @@ _SPAN = 2048  # values that one item of an elementwise kernel's outer loop takes
 _TRANSPOSED_SPAN = 32  # lines of the source that are read side by side
 _CPU_GROUPS_PER_CORE = 8
 _GPU_GROUP = 128
-_MAX_GROUPS = 65535  # per axis, on the strictest drivers
+MAX_GROUPS = 65535  # per axis, on the strictest drivers
 
 
 class Grid(NamedTuple):
@@ -94,7 +94,7 @@ class Emitter:
         size = self.group_size(_GPU_GROUP)
         lanes = min(1 << (inner - 1).bit_length(), size)
         rows = size // lanes
-        groups = min(ceil_div(inner, lanes), _MAX_GROUPS), min(ceil_div(outer, rows), _MAX_GROUPS)
+        groups = min(ceil_div(inner, lanes), MAX_GROUPS), min(ceil_div(outer, rows), MAX_GROUPS)
         return Grid((groups[0] * lanes, groups[1] * rows), (lanes, rows))
 
     def vector_grid(self, outer: int, length: int) -> Grid:

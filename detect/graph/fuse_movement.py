@@ -1,4 +1,4 @@
-"""Passes that spare a network the copies that it spells out as slices, reshapes and padding."""
+"""Passes that spare a network the copies that it spells out as slices, reshapes and transposes."""
 
 from dataclasses import replace
 from itertools import product

@@ -61,11 +61,11 @@ def fold(op: Op, *arrays: Array) -> Array:
     raise AssertionError(op)
 
 
-def origins(end: Symbol, through: tuple[type, ...] = MOVEMENT) -> list[Symbol]:
-    """The nearest tensors upstream whose ops are not of these kinds."""
-    tensors = upstream([end], lambda tensor: isinstance(tensor.op, through))
+def origins(end: Symbol) -> list[Symbol]:
+    """The nearest tensors upstream whose ops do more than move values."""
+    tensors = upstream([end], lambda tensor: isinstance(tensor.op, MOVEMENT))
     expect(len(tensors) <= MAX_MOVES and sum(prod(tensor.shape) for tensor in tensors) <= MAX_TRACED)
-    return [tensor for tensor in tensors if not isinstance(tensor.op, through)]
+    return [tensor for tensor in tensors if not isinstance(tensor.op, MOVEMENT)]
 
 
 def evaluate(end: Symbol, given: Mapping[Symbol, Array]) -> Array:

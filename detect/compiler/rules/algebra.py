@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from detect.compiler import structs
-from detect.compiler.emitter import Emitter, Grid, Rule
+from detect.compiler.emitter import MAX_GROUPS, Emitter, Grid, Rule
 from detect.compiler.tensor import Tensor, innermost_first
 from detect.graph.algebra import Attention, MatMul, Reduce
 from detect.graph.elementwise import Activate, Binary, Softmax, Unary
@@ -16,7 +16,6 @@ from detect.graph.resample import GridSample, Resample
 _MATMUL_ROWS = 8
 _ATTENTION_GROUP = _TOKEN_GROUP = 128
 _TOKEN_LANES = 32
-_MAX_GROUPS = 65535
 
 
 def activate(op: Activate, emitter: Emitter, y: Tensor, x: Tensor) -> None:
@@ -47,7 +46,7 @@ def layer_norm(op: LayerNorm, emitter: Emitter, y: Tensor, x: Tensor) -> None:
         lanes = min(size, _TOKEN_LANES)
         groups = ceil_div(lines, size // lanes)
         grid = Grid(
-            (lanes, min(groups, _MAX_GROUPS) * (size // lanes), ceil_div(groups, _MAX_GROUPS)),
+            (lanes, min(groups, MAX_GROUPS) * (size // lanes), ceil_div(groups, MAX_GROUPS)),
             (lanes, size // lanes, 1),
         )
     tables = emitter.table("scale", op.scale).storage, emitter.table("shift", op.shift).storage

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from detect.compiler import structs
-from detect.compiler.emitter import Emitter, Grid, Program, Rule
+from detect.compiler.emitter import MAX_GROUPS, Emitter, Grid, Program, Rule
 from detect.compiler.rules.spatial import pool
 from detect.compiler.tensor import Tensor
 from detect.graph.graph import MAX_ELEMENTS
@@ -14,7 +14,6 @@ from detect.graph.spatial import Pool
 _GPU_BLOCK = 64  # channels: two 128-byte lines of each cell
 _GPU_WIDTH = 8  # channels per item, which share the work of finding the cells
 _GPU_GROUP = 200  # two rounds cover the 7×7 bins of a block
-_MAX_GPU_GROUPS = 65535
 _CELLS_PER_BIN = 24
 """Packing this many cells takes about as long as gathering one bin's from an unpacked map."""
 
@@ -100,7 +99,7 @@ def _grid(emitter: Emitter, jobs: int) -> Grid:
     if emitter.traits.is_cpu:
         return emitter.grid(jobs)
     group = min(_GPU_GROUP, emitter.traits.max_group)
-    return Grid((min(jobs, _MAX_GPU_GROUPS) * group,), (group,))
+    return Grid((min(jobs, MAX_GROUPS) * group,), (group,))
 
 
 def rois_on_map(op: RoisOnMap, emitter: Emitter, y: Tensor, *inputs: Tensor) -> None:
